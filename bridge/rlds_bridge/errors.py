@@ -1,0 +1,29 @@
+"""The errors this package raises on purpose. Each says where, what was found and what to do."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class BridgeError(Exception):
+    """Base of every error that describes a fault in the input rather than in this package."""
+
+
+class DataError(BridgeError, ValueError):
+    """A file is missing or damaged, or a value does not fit its schema."""
+
+
+class ConfigError(BridgeError, ValueError):
+    """An option, a recipe or a saved state does not fit the data or the other options."""
+
+
+def choices(name: object, known: Iterable[str]) -> str:
+    """A sentence that offers the known name nearest to `name`, and lists them all."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(str(name), names, n=1)
+    hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    return f"{hint}Known: {', '.join(names) or 'none'}."
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise ConfigError(message)

@@ -1,0 +1,1 @@
+"""RLDS as TFDS stores it, read and written without TensorFlow."""

@@ -1,0 +1,1 @@
+"""Local files, atomic writes and the cache folder."""

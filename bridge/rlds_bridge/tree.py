@@ -1,0 +1,28 @@
+"""Nested dicts, and the `a/b/c` paths that name their leaves."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+Tree = dict[str, Any]
+
+
+def leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from leaves(value, f"{prefix}{key}/")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
+    """Leaves by path. A key may itself hold `/`, so paths are looked up whole and never split."""
+    return dict(leaves(tree))
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Mapping[str, Any]) -> Tree:
+    return {k: map_leaves(function, v) if isinstance(v, Mapping) else function(v) for k, v in tree.items()}
+
+
+def take(tree: Mapping[str, Any], rows: Any) -> Tree:
+    """Index the first axis of every leaf."""
+    return {k: take(v, rows) if isinstance(v, dict) else v[rows] for k, v in tree.items()}

@@ -1,0 +1,80 @@
+"""Users' values: the spec that suits one, and the check of one against a spec."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlds_bridge.errors import DataError
+from rlds_bridge.frames import Frames
+from rlds_bridge.schema import ImageSpec, LeafSpec, TensorSpec, TextSpec, fits
+
+
+def as_array(value: Any) -> NDArray[Any]:
+    """An array from an array, a list, a scalar or a torch tensor. Text becomes an object array."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if "bfloat16" in str(value.dtype) else value
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind in "US":
+            return np.array(value, object)  # fixed-width strings lose trailing zero bytes
+        if array.dtype.kind == "O" and not any(isinstance(item, str | bytes) for item in array.flat):
+            return np.array(array.tolist())
+    except (ValueError, TypeError) as error:
+        raise DataError(f"expected an array, found a {type(value).__name__} that makes none ({error})") from None
+    return array
+
+
+def infer_spec(value: Any, key: str, *, lossy: bool = False) -> Any:
+    """The spec that stores `value` exactly. With `lossy`, colour images go in JPEG instead."""
+    if isinstance(value, Mapping):
+        return {name: infer_spec(child, f"{key}/{name}", lossy=lossy) for name, child in value.items()}
+    if isinstance(value, Frames):
+        return value._spec
+    try:
+        array = as_array(value)
+    except DataError as error:
+        raise DataError(f"{key!r}: {error}.") from None
+    if array.dtype.kind == "O" and all(isinstance(item, str | bytes) for item in array.flat):
+        return TensorSpec(array.shape, "string") if array.ndim else TextSpec()
+    if array.dtype.kind not in "biuf" or not array.size:
+        raise DataError(f"{key!r}: expected numbers, text or an image, found {value!r:.80}.")
+    channels = {"uint8": (1, 3, 4), "uint16": (1,), "float32": (1,)}.get(array.dtype.name, ())
+    if array.ndim == 3 and array.shape[2] in channels:
+        return ImageSpec(array.shape, array.dtype.name, "jpeg" if lossy and array.shape[2] == 3 else "png")
+    # Unencoded, float64 would be rounded to float32, and a large integer array would swell.
+    if array.dtype == np.float64 or (array.dtype.kind != "f" and array.size > 1024):
+        return TensorSpec(array.shape, array.dtype.name, "bytes")
+    return TensorSpec(array.shape, array.dtype.name)
+
+
+def conform(spec: LeafSpec, value: Any) -> NDArray[Any]:
+    """A copy of `value` with the spec's dtype. Floats may be rounded; any other change is refused."""
+    array = as_array(value)
+    if isinstance(spec, ImageSpec) and array.ndim == 2 and spec.shape[2] == 1:
+        array = array[..., None]
+    if not array.size and array.ndim == 1 and None in spec.shape:
+        array = array.reshape([size or 0 for size in spec.shape])
+    if not fits(array.shape, spec.shape):
+        raise DataError(f"expected shape {spec.shape}, found {array.shape}")
+    if spec.dtype == "string":
+        if not all(isinstance(item, str | bytes) for item in array.flat):
+            raise DataError(f"expected text, found {value!r:.80}")
+        encoded = [s.encode(errors="surrogateescape") if isinstance(s, str) else s for s in array.flat]
+        return np.array(encoded, object).reshape(array.shape)
+    if array.dtype == spec.dtype:
+        return array.copy()
+    if array.dtype.kind not in "biuf":
+        raise DataError(f"expected {spec.dtype}, found {value!r:.80}")
+    with np.errstate(all="ignore"):
+        cast = array.astype(spec.dtype, order="C")
+        if cast.dtype.kind == "f":
+            kept = np.array_equal(np.isfinite(cast), np.isfinite(array))
+        else:
+            # Float pixels may mean 0 to 1 or 0 to 255, so even whole ones are not guessed at.
+            kept = np.array_equal(cast, array) and not (isinstance(spec, ImageSpec) and array.dtype.kind == "f")
+    if not kept:
+        raise DataError(f"expected {spec.dtype}, found {array.dtype} values that it cannot hold")
+    return cast
