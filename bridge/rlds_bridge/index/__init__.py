@@ -1,0 +1,1 @@
+"""The cached table of standardised steps and image locations."""

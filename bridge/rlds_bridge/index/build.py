@@ -1,0 +1,167 @@
+"""Finding a dataset's index in the cache, or building it there."""
+
+import contextlib
+import hashlib
+import os
+import re
+import shutil
+import sys
+import threading
+from collections.abc import Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from rlds_bridge.cores import usable_cores
+from rlds_bridge.errors import ConfigError, DataError
+from rlds_bridge.index.fingerprint import fingerprint
+from rlds_bridge.index.layout import EMPTY, EPISODE, FILES, MANIFEST, REJECTED, VERSION, Layout
+from rlds_bridge.index.part import agree, finished_part, part_file, write_part
+from rlds_bridge.index.table import Index
+from rlds_bridge.oxe.recipe import Recipe
+from rlds_bridge.rlds.folder import Folder
+from rlds_bridge.rlds.shard import SKIP_HINT, Shard
+from rlds_bridge.sampling.statistics import Statistics, to_json
+from rlds_bridge.sampling.summary import summarize
+from rlds_bridge.storage.cache import cache_folder
+from rlds_bridge.storage.files import atomic_write, write_json
+
+_MOST_THREADS = 16  # parsing holds the GIL, so more would only hold more episodes in memory
+
+
+def load_index(folder: Folder, recipe: Recipe, *, skip_bad: bool = False, rebuild: bool = False) -> Index:
+    """The index of every split. Of several processes that want it, one builds while the others wait."""
+    name = re.sub(r"\W", "_", folder.name)[:80]
+    target = cache_folder("index") / f"{name}-{_key(folder, recipe)}"
+    try:
+        index = None if rebuild else _open(target)
+        if index is None:
+            with _lock(target, folder.name):
+                if rebuild:
+                    shutil.rmtree(target, ignore_errors=True)
+                index = _open(target) or _build(target, folder, recipe, skip_bad)
+        if index.faults and not skip_bad:
+            raise DataError(index.faults[0])
+    except DataError as error:
+        raise DataError(f"{error} {'' if skip_bad else SKIP_HINT}".strip()) from None
+    except OSError as error:
+        raise ConfigError(
+            f"Indexing {folder.path} into {target} failed: {error}. Check the permissions and the free "
+            "space, or set RLDS_BRIDGE_CACHE to another folder."
+        ) from error
+    return index
+
+
+def _key(folder: Folder, recipe: Recipe) -> str:
+    def stamp(shard: Shard) -> Any:
+        status = shard.path.stat() if shard.path.exists() else None
+        return shard.path.name, shard.count, status and (status.st_size, status.st_mtime_ns)
+
+    images = sorted({*recipe.cameras.values(), *recipe.depth.values()})
+    work = fingerprint((recipe.keep, recipe.transform, recipe.action, recipe.state, recipe.language, images))
+    data = (str(folder.path.resolve()), folder.schema, [stamp(shard) for shard in folder.shards])
+    return hashlib.sha256(repr((VERSION, work, data)).encode()).hexdigest()[:24]
+
+
+def _open(target: Path) -> Index | None:
+    try:
+        return Index(target)
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+@contextlib.contextmanager
+def _lock(target: Path, name: str) -> Iterator[None]:
+    lock = filelock.FileLock(f"{target}.lock")  # the system releases it if its holder is killed
+    try:
+        lock.acquire(timeout=2)
+    except filelock.Timeout:
+        print(f"Waiting for another process to index {name}.", file=sys.stderr)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _build(target: Path, folder: Folder, recipe: Recipe, skip_bad: bool) -> Index:
+    if not skip_bad:
+        for shard in folder.shards:
+            shard.check()
+    parts = target / "parts"
+    parts.mkdir(parents=True, exist_ok=True)
+    (target / MANIFEST).unlink(missing_ok=True)
+    stems = [parts / str(number) for number in range(len(folder.shards))]
+    summaries = _index_shards(stems, folder, recipe, skip_bad)
+    layout = None
+    for shard, summary in zip(folder.shards, summaries, strict=True):
+        if summary["layout"]:
+            layout = agree(layout, Layout.from_json(summary["layout"]), str(shard.path))
+    for name in FILES:
+        with atomic_write(target / name) as whole:
+            for stem in stems:
+                with part_file(stem, name).open("rb") as part:
+                    shutil.copyfileobj(part, whole)
+    episodes = np.fromfile(target / "episodes", EPISODE)
+    faults = [fault for summary in summaries for fault in summary["faults"]]
+    if layout is None:
+        shutil.rmtree(target)
+        raise ConfigError(
+            f"{folder.path} has no usable episode: of {len(episodes)}, the recipe rejects "
+            f"{np.sum(episodes['status'] == REJECTED)}, {np.sum(episodes['status'] == EMPTY)} have no steps "
+            f"and {len(faults)} are damaged. {''.join(faults[:1])}".strip()
+        )
+    manifest = {
+        "version": VERSION,
+        "dataset": os.fspath(folder.path),
+        "layout": layout.to_json(),
+        "statistics": to_json(_statistics(target / "steps", layout, episodes["length"])),
+        "faults": faults,
+        "bytes": {name: (target / name).stat().st_size for name in FILES},
+    }
+    write_json(target / MANIFEST, manifest)  # last, since it is what makes the folder an index
+    shutil.rmtree(parts)
+    return Index(target)
+
+
+def _index_shards(stems: list[Path], folder: Folder, recipe: Recipe, skip_bad: bool) -> list[dict[str, Any]]:
+    # Threads, not processes: a recipe may be a lambda, and the caller may be one rank of many.
+    stopped, counting = threading.Event(), threading.Lock()
+    total = sum(shard.count for shard in folder.shards)
+
+    def advance(count: int = 1) -> None:
+        if stopped.is_set():
+            raise CancelledError
+        with counting:
+            progress.update(count)
+
+    def work(stem: Path, shard: Shard) -> dict[str, Any]:
+        if summary := finished_part(stem):
+            advance(shard.count)
+            return summary
+        return write_part(stem, shard, folder.schema, recipe, skip_bad, advance)
+
+    with (
+        tqdm(total=total, desc=f"Indexing {folder.name}", unit=" episodes") as progress,
+        ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool,
+    ):
+        try:
+            return list(pool.map(work, stems, folder.shards))
+        finally:
+            stopped.set()
+
+
+def _statistics(steps: Path, layout: Layout, lengths: NDArray[np.int32]) -> Statistics:
+    def chunks(column: str) -> Iterator[NDArray[np.float32]]:
+        with steps.open("rb") as file:
+            while len(rows := np.fromfile(file, layout.step, layout.rows_per_chunk)):
+                yield rows[column]
+
+    action = summarize(lambda: chunks("action"), layout.action_shape)
+    state = summarize(lambda: chunks("state"), (len(layout.state),)) if layout.state else None
+    return Statistics(action, state, int(lengths.sum(dtype=np.int64)), int(np.count_nonzero(lengths)))

@@ -1,0 +1,73 @@
+"""The files of an index. Each is the concatenation of the same file of every shard's part."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlds_bridge.oxe.recipe import Dimension
+from rlds_bridge.rlds.features import spec_from_json, spec_to_json
+from rlds_bridge.schema import LeafSpec
+
+VERSION = 1
+MANIFEST = "index.json"
+FILES = ("episodes", "steps", "extremes", "blobs")
+"""One row per record; one per step; one per episode with steps; and the bytes that no shard holds."""
+
+USED, EMPTY, REJECTED, DAMAGED = range(4)
+EPISODE = np.dtype([("length", "<i4"), ("checksum", "<u4"), ("blob_bytes", "<i8"), ("status", "u1"), ("has_text", "?")])
+
+
+class ImageColumn(NamedTuple):
+    key: str
+    in_shard: LeafSpec
+    in_blobs: LeafSpec
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What each step's row holds."""
+
+    action_shape: tuple[int, ...]
+    action: tuple[Dimension, ...]
+    state: tuple[Dimension, ...]
+    language: tuple[str, ...]
+    images: tuple[ImageColumn, ...]
+
+    @cached_property
+    def step(self) -> np.dtype[Any]:
+        """Ranges list the texts, then the images. An offset `~n` is byte n of the episode's blobs."""
+        count = len(self.language) + len(self.images)
+        vectors = [("action", "<f4", self.action_shape), ("state", "<f4", (len(self.state),))]
+        return np.dtype([*vectors, ("offsets", "<i8", (count,)), ("sizes", "<u4", (count,))])
+
+    @cached_property
+    def extremes(self) -> np.dtype[Any]:
+        """The minimum and the maximum, so that filters need not read the steps."""
+        return np.dtype([("action", "<f4", (2, *self.action_shape)), ("state", "<f4", (2, len(self.state)))])
+
+    @property
+    def rows_per_chunk(self) -> int:
+        return math.ceil((8 << 20) / self.step.itemsize)
+
+    def to_json(self) -> dict[str, Any]:
+        images = [[key, spec_to_json(in_shard), spec_to_json(in_blobs)] for key, in_shard, in_blobs in self.images]
+        names = ("action_shape", "action", "state", "language")
+        return {**{name: getattr(self, name) for name in names}, "images": images}
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "Layout":
+        specs: list[Any] = [[key, *map(spec_from_json, pair)] for key, *pair in content["images"]]
+        return cls(
+            tuple(content["action_shape"]),
+            tuple(Dimension(*dimension) for dimension in content["action"]),
+            tuple(Dimension(*dimension) for dimension in content["state"]),
+            tuple(content["language"]),
+            tuple(ImageColumn(*column) for column in specs),
+        )
+
+    def __str__(self) -> str:
+        images = {column.key: column.in_blobs.shape for column in self.images}
+        return f"action {self.action_shape}, state ({len(self.state)},), text {self.language}, images {images}"

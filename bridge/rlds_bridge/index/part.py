@@ -1,0 +1,96 @@
+"""Indexing one shard. Memory holds one episode at a time."""
+
+import contextlib
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlds_bridge.episode import Episode
+from rlds_bridge.errors import ConfigError, DataError
+from rlds_bridge.index.layout import DAMAGED, EMPTY, EPISODE, FILES, REJECTED, USED, Layout
+from rlds_bridge.index.rows import Rows, to_rows
+from rlds_bridge.oxe.recipe import Recipe, standardize
+from rlds_bridge.rlds.columns import Column, columns
+from rlds_bridge.rlds.record import Record
+from rlds_bridge.rlds.shard import Shard
+from rlds_bridge.schema import Schema
+
+
+def part_file(stem: Path, name: str) -> Path:
+    return stem.with_suffix(f".{name}")
+
+
+def finished_part(stem: Path) -> dict[str, Any] | None:
+    """The summary of a part that an earlier, interrupted build completed."""
+    with contextlib.suppress(OSError, ValueError):
+        summary = json.loads(part_file(stem, "json").read_bytes())
+        if all(part_file(stem, name).stat().st_size == summary["bytes"][name] for name in FILES):
+            return summary
+    return None
+
+
+def write_part(
+    stem: Path, shard: Shard, schema: Schema, recipe: Recipe, skip_bad: bool, advance: Callable[[], None]
+) -> dict[str, Any]:
+    """Write the part's files, then its summary, which is also returned."""
+    by_key = {column.key: column for column in columns(schema)}
+    layout: Layout | None = None
+    faults = []
+    with contextlib.ExitStack() as stack:
+        files = {name: stack.enter_context(part_file(stem, name).open("wb")) for name in FILES}
+        for number in range(shard.count):
+            where = f"{shard.path}, record {number}"
+            entry = np.zeros((), EPISODE)
+            try:
+                record, episode = shard.read(number, schema)
+                entry["checksum"] = record.checksum
+                entry["status"], rows = _apply(recipe, record, episode, by_key, where)
+            except DataError as error:
+                if not skip_bad:
+                    raise
+                faults.append(str(error))
+                entry["status"], rows = DAMAGED, None
+            if rows is not None:
+                layout = agree(layout, rows.layout, where)
+                entry["length"], entry["blob_bytes"] = len(rows.steps), len(rows.blobs)
+                entry["has_text"] = rows.steps["sizes"][:, : len(layout.language)].any()
+                files["steps"].write(rows.steps.tobytes())
+                files["extremes"].write(rows.extremes.tobytes())
+                files["blobs"].write(rows.blobs)
+            files["episodes"].write(entry.tobytes())
+            record = episode = rows = None  # type: ignore[assignment]  # free it before reading the next
+            advance()
+        sizes = {name: file.tell() for name, file in files.items()}
+    summary = {"layout": layout and layout.to_json(), "faults": faults, "bytes": sizes}
+    part_file(stem, "json").write_text(json.dumps(summary))
+    return summary
+
+
+def agree(known: Layout | None, found: Layout, where: str) -> Layout:
+    if known is not None and known != found:
+        raise ConfigError(
+            f"{where}: the recipe gives {found}, but earlier episodes gave {known}. "
+            "Make its transform return the same keys and shapes for every episode."
+        )
+    return found
+
+
+def _apply(
+    recipe: Recipe, record: Record, episode: Episode, by_key: dict[str, Column], where: str
+) -> tuple[int, Rows | None]:
+    try:
+        if recipe.keep is not None and len(episode) and not recipe.keep(episode):
+            return REJECTED, None
+        standard = standardize(recipe, episode)
+        return (EMPTY, None) if standard is None else (USED, to_rows(standard, record, by_key))
+    except DataError as error:
+        raise DataError(f"{where}: {error}") from None
+    except ConfigError as error:
+        raise ConfigError(f"The recipe does not fit {where}: {error}") from None
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:
+        raise ConfigError(f"The recipe raised {error!r} on {where}. Mend it, or pass another.") from error

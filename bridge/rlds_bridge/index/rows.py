@@ -1,0 +1,106 @@
+"""One standardised episode as rows of the index."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlds_bridge import codec
+from rlds_bridge.errors import require
+from rlds_bridge.frames import Frames, stored_bytes
+from rlds_bridge.index.layout import ImageColumn, Layout
+from rlds_bridge.oxe.recipe import Standard
+from rlds_bridge.rlds.columns import Column
+from rlds_bridge.rlds.record import Record
+from rlds_bridge.schema import ImageSpec, TensorSpec
+
+_Ranges = tuple[Any, Any]
+_ANY_IMAGE = ImageSpec((None, None, None))
+
+
+class Rows(NamedTuple):
+    layout: Layout
+    steps: NDArray[Any]
+    extremes: NDArray[Any]
+    blobs: bytes
+
+
+class _Blobs:
+    """An episode's bytes that are in no shard, each distinct string once."""
+
+    def __init__(self) -> None:
+        self.offsets: dict[bytes, int] = {}
+        self._size = 0
+
+    def add(self, strings: list[bytes]) -> _Ranges:
+        for string in strings:
+            if string not in self.offsets:
+                self.offsets[string] = self._size
+                self._size += len(string)
+        return [~self.offsets[string] for string in strings], [len(string) for string in strings]
+
+
+def to_rows(standard: Standard, record: Record, columns: dict[str, Column]) -> Rows:
+    action, state = standard.action.values, standard.state.values
+    require(action.ndim <= 3, f"an action is a vector or a chunk of vectors; found shape {action.shape[1:]}.")
+    require(state.ndim == 2, f"the state must be a vector; found shape {state.shape[1:]}.")
+    blobs = _Blobs()
+    ranges = [blobs.add(texts) for texts in standard.language.values()]
+    images = []
+    for key, value in standard.images.items():
+        image, where = _place(key, value, record, columns.get(f"steps/{key}"), blobs)
+        images.append(image)
+        ranges.append(where)
+    layout = Layout(
+        action.shape[1:],
+        tuple(standard.action.dimensions),
+        tuple(standard.state.dimensions),
+        tuple(standard.language),
+        tuple(images),
+    )
+    steps, extremes = np.empty(len(action), layout.step), np.empty(1, layout.extremes)
+    for name, values in (("action", action), ("state", state)):
+        steps[name], extremes[name] = values, [values.min(axis=0), values.max(axis=0)]
+    for at, (offsets, sizes) in enumerate(ranges):
+        steps["offsets"][:, at], steps["sizes"][:, at] = offsets, sizes
+    return Rows(layout, steps, extremes, b"".join(blobs.offsets))
+
+
+def _place(key: str, value: Any, record: Record, column: Column | None, blobs: _Blobs) -> tuple[ImageColumn, _Ranges]:
+    """Point into the shard where it holds these images. Those a transform computed go in the blobs."""
+    if isinstance(value, Frames):
+        own = value._source == record.path
+        ranges = (value._offsets, value._sizes) if own else blobs.add(stored_bytes(value))
+        return ImageColumn(key, value._spec, value._spec), ranges
+    array = np.asarray(value)
+    if array.dtype.kind in "OSU":
+        strings = [item.encode() if isinstance(item, str) else item for item in array.tolist()]
+        require(
+            all(isinstance(string, bytes) and (not string or codec.is_image(string)) for string in strings),
+            f"{key!r} is named as a camera, but holds neither pixels of one size nor JPEG or PNG bytes.",
+        )
+        return ImageColumn(key, _ANY_IMAGE, _ANY_IMAGE), _find(strings, record, column) or blobs.add(strings)
+    require(array.ndim in (3, 4), f"{key!r} is named as a camera, but has shape {array.shape[1:]}.")
+    in_shard = in_blobs = TensorSpec(array.shape[1:], array.dtype.name, "zlib")
+    found = None
+    if column and isinstance(column.spec, TensorSpec) and column.spec.dtype == in_blobs.dtype:  # noqa: SIM102
+        if math.prod(size or 0 for size in column.spec.shape) == array[0].size:
+            in_shard = replace(column.spec, shape=in_blobs.shape)
+            found = _find([frame.tobytes() for frame in array], record, column)
+    ranges = found or blobs.add([codec.encode(in_blobs, frame) for frame in array])
+    return ImageColumn(key, in_shard, in_blobs), ranges
+
+
+def _find(frames: list[bytes], record: Record, column: Column | None) -> _Ranges | None:
+    """The ranges of these frames in the shard. Going by content sees through slicing and in-place edits."""
+    if column is None or len(column.lengths) != 1 or isinstance(column.spec, ImageSpec):
+        return None
+    stored = record.value(column)
+    steps = {item if isinstance(item, bytes) else item.tobytes(): t for t, item in enumerate(stored)}
+    ranges = record.step_ranges(column, len(stored))
+    if ranges is None or not all(frame in steps for frame in frames):
+        return None
+    rows = [steps[frame] for frame in frames]
+    return ranges[0][rows], ranges[1][rows]

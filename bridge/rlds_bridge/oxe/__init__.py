@@ -1,0 +1,1 @@
+"""Recipes: what the keys of a dataset mean."""

@@ -1,0 +1,60 @@
+"""The recipe for a dataset whose user gave none."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rlds_bridge.errors import require
+from rlds_bridge.oxe.catalogue import RECIPES
+from rlds_bridge.oxe.recipe import Field, Recipe
+from rlds_bridge.rlds.folder import Folder
+from rlds_bridge.schema import ImageSpec, TensorSpec
+from rlds_bridge.tree import flatten
+
+_LANGUAGE = ("language_instruction", "natural_language_instruction", "language_text", "instruction", "task")
+
+
+def default_recipe(folder: Folder) -> Recipe:
+    """The catalogue's recipe for this name, or else one that takes the schema at its word."""
+    return RECIPES.get(folder.name) or _from_schema(folder)
+
+
+def _from_schema(folder: Folder) -> Recipe:
+    specs = dict(sorted(flatten(folder.schema.steps).items()))
+    observed = _under("observation", specs)
+    action = [Field(key) for key, spec in _under("action", specs).items() if _is_vector(spec)]
+    require(
+        action,
+        f"{folder.path} has no built-in recipe, and no numbers under 'action' to make one from. Its steps "
+        f"hold {', '.join(specs)}. Pass recipe=Recipe(action=[Field(...)], ...).",
+    )
+    images = {key: spec for key, spec in observed.items() if isinstance(spec, ImageSpec)}
+    depth = [key for key, spec in images.items() if spec.dtype != "uint8" or "depth" in key]
+    texts = [key for key, spec in specs.items() if isinstance(spec, TensorSpec) and spec.dtype == "string"]
+    return Recipe(
+        action=action,
+        state=[Field(key) for key, spec in observed.items() if _is_vector(spec) and "embedding" not in key],
+        cameras=_views([key for key in images if key not in depth]),
+        depth=_views(depth),
+        language=next((key for name in _LANGUAGE for key in texts if _last(key) == name), None),
+    )
+
+
+def _under(root: str, specs: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: spec for key, spec in specs.items() if key.partition("/")[0] == root}
+
+
+def _last(key: str) -> str:
+    return key.rpartition("/")[2]
+
+
+def _is_vector(spec: Any) -> bool:
+    return isinstance(spec, TensorSpec) and spec.dtype != "string" and len(spec.shape) < 2 and all(spec.shape)
+
+
+def _views(keys: list[str]) -> dict[str, str]:
+    """Every camera under its own name, and under the names that OXE mixes ask for."""
+    on_arm = [key for key in keys if any(word in key.lower() for word in ("wrist", "hand", "gripper"))]
+    fixed = sorted(set(keys) - set(on_arm), key=lambda key: ("primary" not in key, "secondary" not in key, key))
+    views = dict(zip(("primary", "secondary"), fixed, strict=False))
+    views.update(zip(("wrist",), on_arm, strict=False))
+    return views | {key.removeprefix("observation/").replace("/", "_"): key for key in keys}

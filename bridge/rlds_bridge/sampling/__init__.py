@@ -1,0 +1,1 @@
+"""Which step is drawn when, and the numbers that go with it."""
