@@ -1,0 +1,85 @@
+"""Read and write RLDS without TensorFlow, and stream it into PyTorch.
+
+The names in `__all__`, and those of `rlds_bridge.octo`, are the public API. Every other module is
+internal. Names load on first use, so that reading a dataset imports neither torch nor numba.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from rlds_bridge.datasets import open_dataset
+from rlds_bridge.episode import Episode
+from rlds_bridge.errors import BridgeError, ConfigError, DataError
+from rlds_bridge.frames import Frames
+from rlds_bridge.oxe.catalogue import RECIPES
+from rlds_bridge.oxe.recipe import Constant, Field, Recipe
+from rlds_bridge.rlds.writer import write_rlds
+from rlds_bridge.sampling.statistics import Statistics
+from rlds_bridge.schema import ImageSpec, Schema, SequenceSpec, TensorSpec, TextSpec
+
+if TYPE_CHECKING:
+    from rlds_bridge.images.augment import (
+        RandomBrightness,
+        RandomContrast,
+        RandomFlipLeftRight,
+        RandomFlipUpDown,
+        RandomHue,
+        RandomResizedCrop,
+        RandomRot90,
+        RandomSaturation,
+    )
+    from rlds_bridge.images.resize import resize_image
+    from rlds_bridge.loader.dataset import TorchRLDSDataset
+    from rlds_bridge.loader.pipeline import Camera, Filter, Goal, ImageDropout, Paraphrase, Pipeline, Source, oxe_mix
+
+__all__ = [
+    "RECIPES",
+    "BridgeError",
+    "Camera",
+    "ConfigError",
+    "Constant",
+    "DataError",
+    "Episode",
+    "Field",
+    "Filter",
+    "Frames",
+    "Goal",
+    "ImageDropout",
+    "ImageSpec",
+    "Paraphrase",
+    "Pipeline",
+    "RandomBrightness",
+    "RandomContrast",
+    "RandomFlipLeftRight",
+    "RandomFlipUpDown",
+    "RandomHue",
+    "RandomResizedCrop",
+    "RandomRot90",
+    "RandomSaturation",
+    "Recipe",
+    "Schema",
+    "SequenceSpec",
+    "Source",
+    "Statistics",
+    "TensorSpec",
+    "TextSpec",
+    "TorchRLDSDataset",
+    "open_dataset",
+    "oxe_mix",
+    "resize_image",
+    "write_rlds",
+]
+
+_SLOW_MODULES = ("images.resize", "images.augment", "loader.pipeline", "loader.dataset")  # lightest first
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for module in _SLOW_MODULES:
+            if value := getattr(importlib.import_module(f"{__name__}.{module}"), name, None):
+                return value
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from rlds_bridge.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,10 @@
+"""The `rlds-bridge` command. Each subcommand is a module with `add_arguments` and `run`."""
+
+from collections.abc import Sequence
+
+from rlds_bridge.cli import demo, index
+from rlds_bridge.cli.dispatch import dispatch
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return dispatch("rlds-bridge", "Work with RLDS robot datasets.", [index, demo], arguments)

@@ -1,0 +1,149 @@
+"""The eight augmentations: their ranges, and how a random draw becomes the kernel's parameters."""
+
+import abc
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlds_bridge.errors import require
+from rlds_bridge.images import kernel
+
+_Draws = NDArray[np.float64]
+
+
+class Augmentation(abc.ABC):
+    """One step of `Camera.augment`. A camera's window and goal share one draw."""
+
+    _code: ClassVar[int]
+
+    @abc.abstractmethod
+    def _parameters(self, draws: _Draws) -> Sequence[Any]:
+        """The kernel's parameters, from four rows of independent draws in [0, 1)."""
+
+
+def codes(augmentations: Sequence[Augmentation]) -> NDArray[np.int64]:
+    return np.array([augmentation._code for augmentation in augmentations], np.int64)
+
+
+def parameters(augmentations: Sequence[Augmentation], draws: _Draws) -> NDArray[np.float32]:
+    """Parameters of shape (samples, steps, 4), from draws of shape (steps, 4, samples)."""
+    table = np.zeros((draws.shape[2], len(augmentations), 4), np.float32)
+    for step, augmentation in enumerate(augmentations):
+        for at, values in enumerate(augmentation._parameters(draws[step])):
+            table[:, step, at] = values
+    return table
+
+
+def _between(low: float, high: float, draws: _Draws) -> _Draws:
+    return low + (high - low) * draws
+
+
+@dataclass(frozen=True)
+class RandomResizedCrop(Augmentation):
+    """Crop a share `scale` of the area, `ratio` times as wide as the image's shape, and stretch it back."""
+
+    scale: tuple[float, float] = (0.8, 1.0)  # the defaults in this file are Octo's pretraining settings
+    ratio: tuple[float, float] = (0.9, 1.1)
+    _code = kernel.CROP
+
+    def __post_init__(self) -> None:
+        for bounds in (self.scale, self.ratio):
+            require(
+                np.shape(bounds) == (2,) and 0 < bounds[0] <= bounds[1],
+                f"{self}: expected (low, high) with 0 < low <= high, found {bounds!r}.",
+            )
+
+    def _parameters(self, draws: _Draws) -> Sequence[Any]:
+        area = _between(self.scale[0], self.scale[1], draws[0])
+        ratio = np.exp(_between(np.log(self.ratio[0]), np.log(self.ratio[1]), draws[1]))
+        height, width = np.minimum(np.sqrt(area / ratio), 1), np.minimum(np.sqrt(area * ratio), 1)
+        top, left = (1 - height) * draws[2], (1 - width) * draws[3]
+        return top, left, top + height, left + width
+
+
+@dataclass(frozen=True)
+class RandomBrightness(Augmentation):
+    """Add up to `max_delta` of the full range, or take it away."""
+
+    max_delta: float = 0.1
+    _code = kernel.BRIGHTNESS
+
+    def __post_init__(self) -> None:
+        require(self.max_delta >= 0, f"{self}: max_delta cannot be negative.")
+
+    def _parameters(self, draws: _Draws) -> Sequence[Any]:
+        return [_between(-self.max_delta, self.max_delta, draws[0])]
+
+
+@dataclass(frozen=True)
+class RandomHue(Augmentation):
+    """Turn the hue by up to `max_delta` of the colour circle, either way."""
+
+    max_delta: float = 0.05
+    _code = kernel.HUE
+
+    def __post_init__(self) -> None:
+        require(0 <= self.max_delta <= 0.5, f"{self}: max_delta must lie between 0 and 0.5.")
+
+    def _parameters(self, draws: _Draws) -> Sequence[Any]:
+        return [_between(-self.max_delta, self.max_delta, draws[0])]
+
+
+@dataclass(frozen=True)
+class _RandomFactor(Augmentation):
+    lower: float = 0.9
+    upper: float = 1.1
+
+    def __post_init__(self) -> None:
+        require(0 <= self.lower <= self.upper, f"{self}: expected 0 <= lower <= upper.")
+
+    def _parameters(self, draws: _Draws) -> Sequence[Any]:
+        return [_between(self.lower, self.upper, draws[0])]
+
+
+@dataclass(frozen=True)
+class RandomContrast(_RandomFactor):
+    """Scale each channel about its mean by a factor between `lower` and `upper`."""
+
+    _code = kernel.CONTRAST
+
+
+@dataclass(frozen=True)
+class RandomSaturation(_RandomFactor):
+    """Scale the saturation by a factor between `lower` and `upper`."""
+
+    _code = kernel.SATURATION
+
+
+@dataclass(frozen=True)
+class RandomFlipLeftRight(Augmentation):
+    """Mirror half of all samples. Actions are left as they are."""
+
+    _code = kernel.ORIENT
+
+    def _parameters(self, draws: _Draws) -> Sequence[Any]:
+        return 0, draws[0] < 0.5
+
+
+@dataclass(frozen=True)
+class RandomFlipUpDown(Augmentation):
+    """Mirror half of all samples top to bottom. Actions are left as they are."""
+
+    _code = kernel.ORIENT
+
+    def _parameters(self, draws: _Draws) -> Sequence[Any]:
+        return [draws[0] < 0.5]
+
+
+@dataclass(frozen=True)
+class RandomRot90(Augmentation):
+    """Turn a square image anticlockwise by 0 to 3 quarters. Actions are left as they are."""
+
+    _code = kernel.ORIENT
+
+    def _parameters(self, draws: _Draws) -> Sequence[Any]:
+        quarters = (4 * draws[0]).astype(int)
+        return quarters >= 2, (quarters == 1) | (quarters == 2), quarters % 2

@@ -1,0 +1,84 @@
+"""What the image kernels need from numba: one way to compile, and a pixel held in one register.
+
+LLVM vectorises loops along a row by itself, but not loops that fetch each pixel from a computed
+column. Those move a pixel as four floats: red, green, blue and a lane that the next pixel overwrites.
+Rows therefore need one spare float at the end.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.extending import intrinsic, models, register_model
+
+_VECTOR = ir.VectorType(ir.FloatType(), 4)
+_OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": True, "error_model": "numpy"}
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first use, release the GIL, and keep the machine code for later processes."""
+    try:
+        return numba.njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # no writable folder for numba's cache
+        return numba.njit(**_OPTIONS)(function)
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    """Part of a kernel. It may not allocate, and in return counts no references on each call."""
+    options = {**_OPTIONS, "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(**options)(function)
+
+
+class _PixelType(numba.types.Type):
+    def __init__(self) -> None:
+        super().__init__("Pixel")
+
+
+@register_model(_PixelType)
+class _PixelModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, pixel_type: Any) -> None:
+        super().__init__(manager, pixel_type, _VECTOR)
+
+
+_PIXEL = _PixelType()
+
+
+def _instruction(function: Callable[..., Any]) -> Any:
+    """Kernels call these without the first argument, which numba supplies."""
+    return intrinsic(function)
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), _VECTOR.as_pointer())
+
+
+@_instruction
+def black(_: Any) -> Any:
+    return _PIXEL(), lambda *_: ir.Constant(_VECTOR, [0.0] * 4)
+
+
+@_instruction
+def add_weighted(_: Any, total: Any, row: Any, index: Any, weight: Any) -> Any:
+    """`total + weight * row[index : index + 4]`, for a contiguous float32 row."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pixel = builder.load(_address(context, builder, signature.args[1], args[1], args[2]), align=4)
+        weights = ir.Constant(_VECTOR, None)
+        for lane in range(4):
+            weights = builder.insert_element(weights, args[3], ir.IntType(32)(lane))
+        return builder.fadd(args[0], builder.fmul(pixel, weights, flags=["fast"]), flags=["fast"])
+
+    return _PIXEL(total, row, numba.intp, numba.float32), emit
+
+
+@_instruction
+def store(_: Any, row: Any, index: Any, pixel: Any) -> Any:
+    """`row[index : index + 4] = pixel`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _address(context, builder, signature.args[0], args[0], args[1]), align=4)
+        return context.get_dummy_value()
+
+    return numba.void(row, numba.intp, pixel), emit

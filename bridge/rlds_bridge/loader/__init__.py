@@ -1,0 +1,1 @@
+"""From a pipeline description to PyTorch batches."""

@@ -1,0 +1,166 @@
+"""One source, opened: its index, its statistics, and the episodes that pass the filters."""
+
+import hashlib
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlds_bridge.errors import DataError, choices, require
+from rlds_bridge.index.build import load_index
+from rlds_bridge.index.layout import DAMAGED, EMPTY, REJECTED, ImageColumn
+from rlds_bridge.loader.pipeline import Pipeline, Source
+from rlds_bridge.oxe.infer import default_recipe
+from rlds_bridge.oxe.recipe import Dimension
+from rlds_bridge.rlds.folder import Folder
+from rlds_bridge.rlds.shard import SKIP_HINT
+from rlds_bridge.sampling.order import Numbers
+from rlds_bridge.sampling.statistics import Statistics, VectorStatistics, flat_dimensions
+
+
+class Member:
+    """Arrays here have one entry per usable episode. It keeps no user code, so it pickles for spawn."""
+
+    def __init__(self, source: Source, folder: Folder, pipeline: Pipeline, train: bool) -> None:
+        recipe = source.recipe or default_recipe(folder)
+        self.name = source.name or folder.name
+        self.skip_bad = source.skip_bad
+        self.index = load_index(folder, recipe, skip_bad=source.skip_bad)
+        self.views = {"image": dict(recipe.cameras), "depth": dict(recipe.depth)}
+        self._normalization = source.normalization
+        self.has_proprio = pipeline.proprio and bool(self.index.layout.state)
+        self.statistics = self._choose_statistics(source)
+        self.split = _split(source, folder, train)
+        self.dropped: dict[str, int] = {}
+        self.shard_paths = [shard.path for shard in folder.shards]
+        self._shard_starts = np.array([shard.first for shard in folder.shards])
+
+        selected = folder.select(self.split)
+        runs = [np.arange(records.start, records.stop) + shard.first for shard, records in selected]
+        self.numbers = self._filter(np.concatenate([np.empty(0, np.int64), *runs]), pipeline)
+        named = {name for name, shards in folder.splits.items() if set(shards) & {s for s, _ in selected}}
+        self.first_number = folder.splits[named.pop()][0].first if len(named) == 1 else 0
+        episodes = self.index.episodes
+        self.lengths = episodes["length"][self.numbers].astype(np.int64)
+        self.first_rows = _starts(episodes["length"])[self.numbers]
+        self.first_blobs = _starts(episodes["blob_bytes"])[self.numbers]
+        content = episodes["checksum"][self.numbers].tobytes() + self.lengths.tobytes()
+        self.digest = hashlib.sha256(content).hexdigest()[:12]
+
+    def normalized(self, column: str, values: NDArray[np.float32]) -> NDArray[np.float32]:
+        """`column` is "action" or "state"."""
+        statistics = self.statistics.action if column == "action" else self.statistics.proprio
+        if self._normalization is None or statistics is None:
+            return values
+        return statistics.normalize(values, self._normalization)
+
+    def image_column(self, kind: str, view: str) -> tuple[int, ImageColumn] | None:
+        """Where a view's ranges are in a step's row, and how they decode. `kind` is "image" or "depth"."""
+        layout, key = self.index.layout, self.views[kind].get(view)
+        if key is None:
+            return None
+        keys = [column.key for column in layout.images]
+        if key not in keys:
+            raise DataError(f"{self.name} has no {key!r}, its recipe's view {view!r}. {choices(key, keys)}")
+        return len(layout.language) + keys.index(key), layout.images[keys.index(key)]
+
+    def shard_of(self, episodes: Numbers) -> Numbers:
+        return np.searchsorted(self._shard_starts, self.numbers[episodes], side="right") - 1
+
+    def where(self, number: int) -> str:
+        shard = int(np.searchsorted(self._shard_starts, number, side="right")) - 1
+        return f"{self.shard_paths[shard]}, record {number - self._shard_starts[shard]}"
+
+    @property
+    def blob_path(self) -> Path:
+        return self.index.folder / "blobs"
+
+    def _choose_statistics(self, source: Source) -> Statistics:
+        own, given, layout = self.index.statistics, source.statistics, self.index.layout
+        if not isinstance(given, Statistics):
+            given = own if given is None else Statistics.load(given, self.name)
+        proprio = None
+        if self.has_proprio and (given.proprio or self._normalization):
+            proprio = self._fit("proprio", given.proprio, layout.state, None)
+        return Statistics(
+            self._fit("action", given.action, layout.action, source.action_mask),
+            proprio,
+            given.num_transitions or own.num_transitions,
+            given.num_trajectories or own.num_trajectories,
+        )
+
+    def _fit(
+        self, what: str, given: VectorStatistics | None, dimensions: Sequence[Dimension], mask: Any
+    ) -> VectorStatistics:
+        width = 0 if given is None else given.mean.shape[-1]
+        require(
+            width == len(dimensions),
+            f"{self.name} has {len(dimensions)} {what} dimensions, but the statistics given have {width}.",
+        )
+        assert given is not None
+        if mask is None:
+            mask = given.mask
+        if mask is None and not all(dimension.normalize for dimension in dimensions):
+            mask = [dimension.normalize for dimension in dimensions]
+        if mask is not None:
+            require(len(mask) == width, f"{self.name} has {width} {what} dimensions; its mask has {len(mask)}.")
+            given = replace(given, mask=np.array(mask, bool))
+        if self._normalization:
+            flat = np.logical_and.reduce(flat_dimensions(given, self._normalization).reshape(-1, width))
+            flat &= True if given.mask is None else given.mask
+            if names := [d.name for d, is_flat in zip(dimensions, flat, strict=True) if is_flat and not d.constant]:
+                message = f"{self.name}: {what} {', '.join(names)} does not vary, so it is not scaled."
+                warnings.warn(message, stacklevel=2)
+        return given
+
+    def _filter(self, numbers: Numbers, pipeline: Pipeline) -> Numbers:
+        def drop(reason: str, unwanted: NDArray[np.bool_]) -> None:
+            nonlocal numbers
+            if unwanted.any():
+                self.dropped[reason] = self.dropped.get(reason, 0) + int(unwanted.sum())
+            numbers = numbers[~unwanted]
+
+        def extremes(column: str) -> NDArray[np.float32]:
+            return self.index.extremes[column][extreme_rows[numbers]]
+
+        def any_of(flags: NDArray[np.bool_]) -> Any:
+            return flags.any(axis=tuple(range(1, flags.ndim)))
+
+        episodes, limits, faults = self.index.episodes, pipeline.filter, self.index.faults[:1]
+        extreme_rows = np.cumsum(episodes["length"] > 0) - 1
+        for status, reason in ((DAMAGED, "damaged"), (REJECTED, "rejected by the recipe"), (EMPTY, "empty")):
+            drop(reason, episodes["status"][numbers] == status)
+        if limits.require_language:
+            drop("without language", ~episodes["has_text"][numbers])
+        used = [("action", limits.max_action), ("state", limits.max_proprio)][: 1 + self.has_proprio]
+        for column, limit in used:
+            if limit is not None:
+                drop(f"{column} beyond {limit}", any_of(~(np.abs(self.normalized(column, extremes(column))) <= limit)))
+            if (broken := any_of(~np.isfinite(extremes(column)))).any():
+                faults.append(f"{self.where(numbers[broken][0])}: its {column} holds NaN or infinity.")
+                if not self.skip_bad:
+                    raise DataError(f"{faults[-1]} Mend the episode. {SKIP_HINT}")
+                drop("damaged", broken)
+        if "damaged" in self.dropped:
+            count = self.dropped["damaged"]
+            warnings.warn(f"{self.name}: skipped {count} damaged episodes, such as {faults[0]}", stacklevel=2)
+        return numbers
+
+
+def _split(source: Source, folder: Folder, train: bool) -> str:
+    has_val = "val" in folder.splits
+    if train:
+        return source.split or ("train" if has_val else "train[:95%]")
+    require(
+        source.validation_split or has_val or not source.split,
+        f"{folder.path}: with split={source.split!r} the last 5% may be training data. Set validation_split.",
+    )
+    return source.validation_split or ("val" if has_val else "train[95%:]")
+
+
+def _starts(sizes: NDArray[Any]) -> Numbers:
+    return np.cumsum(sizes, dtype=np.int64) - sizes

@@ -1,0 +1,140 @@
+"""Reading a plan's images and decoding them into the batch's own memory."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlds_bridge import codec
+from rlds_bridge.errors import DataError
+from rlds_bridge.images import augment, kernel
+from rlds_bridge.images.resize import resize_depth, resize_into
+from rlds_bridge.loader.mixture import Mixture
+from rlds_bridge.loader.plan import Plan
+from rlds_bridge.loader.views import View
+from rlds_bridge.schema import ImageSpec, LeafSpec
+from rlds_bridge.storage.files import read_ahead, read_ranges
+from rlds_bridge.tree import Tree, leaves, map_leaves
+
+Allocator = Callable[[Sequence[tuple[tuple[int, ...], np.dtype[Any]]]], list[NDArray[Any]]]
+"""Gives one uninitialised array for each (shape, dtype)."""
+
+
+def private_memory(wanted: Sequence[tuple[tuple[int, ...], np.dtype[Any]]]) -> list[NDArray[Any]]:
+    return [np.empty(shape, dtype) for shape, dtype in wanted]
+
+
+class Canvas:
+    """One batch in the making. Threads may paint different samples of it at once."""
+
+    def __init__(self, mixture: Mixture, plan: Plan, allocate: Allocator) -> None:
+        self._mixture, self._plan = mixture, plan
+        self._steps = [augment.codes(view.augment) for view in mixture.views]
+        template = map_leaves(lambda leaf: leaf, plan.sample)
+        for view in mixture.views:
+            blank = np.zeros((), view.dtype)
+            window = (len(plan), mixture.pipeline.window, *view.shape)
+            template["observation"][view.key] = np.broadcast_to(blank, window)
+            if mixture.pipeline.goal:
+                template["task"][view.key] = np.broadcast_to(blank, (len(plan), *view.shape))
+        arrays = iter(allocate([(leaf.shape, leaf.dtype) for _, leaf in leaves(template) if leaf.dtype != object]))
+        self.batch = map_leaves(lambda leaf: leaf if leaf.dtype == object else next(arrays), template)
+        _copy(plan.sample, self.batch)
+
+    def __len__(self) -> int:
+        return len(self._plan)
+
+    def paint(self, rows: range) -> None:
+        observation, task = self.batch["observation"], self.batch["task"]
+        for row in rows:
+            for view, steps in zip(self._mixture.views, self._steps, strict=True):
+                targets = list(observation[view.key][row])
+                if view.key in task:
+                    targets.append(task[view.key][row])
+                spec, stored = stored_images(self._mixture, self._plan, view, row)
+                parameters = self._plan.images[view.key]["parameters"][row]
+                for slot, (data, out) in enumerate(zip(stored, targets, strict=True)):
+                    try:
+                        if spec is None or not data:
+                            out.fill(0)
+                        elif view.kind == "depth":
+                            _paint_depth(spec, data, out, unit_range=self._mixture.like_octo)
+                        else:
+                            _paint_colour(spec, data, out, steps, parameters)
+                    except DataError as error:
+                        self._give_up(view, row, slot, error)
+                        out.fill(0)
+
+    def _give_up(self, view: View, row: int, slot: int, error: DataError) -> None:
+        dataset, episode, step = self._plan.sample["sample_id"][row]
+        member = self._mixture.members[dataset]
+        where = f"{member.where(member.first_number + episode)}, {view.key} of the sample at step {step}"
+        if not member.skip_bad:
+            raise DataError(f"{where}: {error}. Mend the episode, or pass skip_bad=True to mask such images.")
+        warnings.warn(f"{where}: {error}. It is masked as padding.", stacklevel=2)
+        if slot < self._mixture.pipeline.window:
+            self.batch["observation"]["pad_mask_dict"][view.key][row, slot] = False
+        else:
+            self.batch["task"]["pad_mask_dict"][view.key][row] = False
+
+
+def stored_images(mixture: Mixture, plan: Plan, view: View, row: int) -> tuple[LeafSpec | None, list[bytes]]:
+    """The bytes of one view of one sample, empty for a blank, and how they decode."""
+    spec, path, ranges = _locate(mixture, plan, view, row)
+    return spec, read_ranges(path, ranges) if spec else [b""] * len(ranges)
+
+
+def announce(mixture: Mixture, plan: Plan) -> None:
+    """Let the disk start on a plan's images while earlier ones are decoded."""
+    for path, ranges in _wanted(mixture, plan):
+        read_ahead(path, ranges)
+
+
+def _wanted(mixture: Mixture, plan: Plan) -> Iterator[tuple[Path, list[tuple[int, int]]]]:
+    for row in range(len(plan)):
+        for view in mixture.views:
+            spec, path, ranges = _locate(mixture, plan, view, row)
+            if spec:
+                yield path, [(offset, size) for offset, size in ranges if size]
+
+
+def _locate(mixture: Mixture, plan: Plan, view: View, row: int) -> tuple[LeafSpec | None, Path, list[tuple[int, int]]]:
+    dataset, images = plan.sample["sample_id"][row, 0], plan.images[view.key]
+    member, column = mixture.members[dataset], view.columns[dataset]
+    offsets, sizes = images["offsets"][row].tolist(), images["sizes"][row].tolist()
+    spec, path = column and column[1].in_shard, member.shard_paths[plan.shards[row]]
+    if column and offsets[0] < 0:
+        spec, path, offsets = column[1].in_blobs, member.blob_path, [~offset for offset in offsets]
+    return spec if any(sizes) else None, path, list(zip(offsets, sizes, strict=True))
+
+
+def _copy(source: Tree, target: Tree) -> None:
+    for key, value in source.items():
+        if isinstance(value, dict):
+            _copy(value, target[key])
+        else:
+            target[key][...] = value
+
+
+def _paint_colour(spec: LeafSpec, data: bytes, out: NDArray[np.uint8], steps: Any, parameters: Any) -> None:
+    pixels = codec.decode_image(data, 3) if isinstance(spec, ImageSpec) else codec.decode(spec, data)
+    if pixels.shape != out.shape:
+        resize_into(pixels, out)
+        pixels = out
+    if len(steps):
+        kernel.augment(pixels.reshape(len(out), -1), out.reshape(len(out), -1), steps, parameters)
+    elif pixels is not out:
+        out[...] = pixels
+
+
+def _paint_depth(spec: LeafSpec, data: bytes, out: NDArray[np.float32], *, unit_range: bool) -> None:
+    if isinstance(spec, ImageSpec) and spec.dtype != "float32":
+        stored = codec.decode_image(data, None, deep=codec.is_deep(data))
+        depth = stored / np.float32(np.iinfo(stored.dtype).max) if unit_range else stored
+    else:
+        depth = codec.decode(spec, data)
+    depth = np.atleast_3d(depth)[..., 0].astype(np.float32)
+    out[...] = depth if depth.shape == out.shape else resize_depth(depth, out.shape)

@@ -1,0 +1,115 @@
+"""What Octo's functions return: a stream with the few `tf.data` methods that Octo's scripts call."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlds_bridge import codec
+from rlds_bridge.cores import usable_cores
+from rlds_bridge.errors import require
+from rlds_bridge.frames import object_array
+from rlds_bridge.loader.plan import Plan
+from rlds_bridge.loader.render import Allocator, private_memory, stored_images
+from rlds_bridge.loader.stream import Stream
+from rlds_bridge.loader.views import View
+from rlds_bridge.sampling.order import Numbers
+from rlds_bridge.schema import TensorSpec
+from rlds_bridge.tree import Tree, take
+
+
+@dataclass(frozen=True, repr=False)
+class OctoDataset(Stream):
+    """Iterates as NumPy dicts, with text as `bytes`. Only `TorchRLDSDataset` shards it over ranks."""
+
+    dataset_statistics: Any = None
+
+    @property
+    def sample_weights(self) -> NDArray[np.float64]:
+        return self.mixture.weights
+
+    def __iter__(self) -> Iterator[Tree]:
+        size = 1 if self.whole_episodes else self.batch_size or 16
+        starts = itertools.count(0, size) if self.endless else range(0, self.size, size)
+        chunks = (np.arange(s, s + size if self.endless else min(s + size, self.size)) for s in starts)
+        for batch in self.batches(chunks, usable_cores()):
+            if self.whole_episodes or self.batch_size:
+                yield batch
+            else:
+                yield from (take(batch, row) for row in range(len(batch["sample_id"])))
+
+    def iterator(self, prefetch: int | None = None) -> Iterator[Tree]:
+        return iter(self)
+
+    def as_numpy_iterator(self) -> Iterator[Tree]:
+        return iter(self)
+
+    def take(self, count: int) -> "_Head":
+        return _Head(self, count)
+
+    def repeat(self) -> "OctoDataset":
+        return replace(self, endless=True)
+
+    def shuffle(self, buffer_size: int | None = None) -> "OctoDataset":
+        """Shuffles all of the data, whatever the buffer's size."""
+        return replace(self, shuffled=True)
+
+    def unbatch(self) -> "OctoDataset":
+        return replace(self, whole_episodes=False, batch_size=None)
+
+    def flatten(self) -> "OctoDataset":
+        return self.unbatch()
+
+    def batch(self, batch_size: int) -> "OctoDataset":
+        require(not (self.whole_episodes or self.batch_size), "Call .unbatch() before .batch().")
+        require(batch_size >= 1, f"batch_size is 1 or more; found {batch_size}.")
+        return replace(self, batch_size=batch_size)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(\n{self.mixture}\n)"
+
+
+@dataclass(frozen=True)
+class _Head:
+    dataset: OctoDataset
+    count: int
+
+    def __iter__(self) -> Iterator[Tree]:
+        return itertools.islice(self.dataset, self.count)
+
+    def iterator(self, prefetch: int | None = None) -> Iterator[Tree]:
+        return iter(self)
+
+    def as_numpy_iterator(self) -> Iterator[Tree]:
+        return iter(self)
+
+
+class UndecodedDataset(OctoDataset):
+    """What `make_dataset_from_rlds` gives: no windows or masks, and images as their stored bytes."""
+
+    def batches(self, chunks: Iterable[Numbers], threads: int, allocate: Allocator = private_memory) -> Iterator[Tree]:
+        for plan in self.plans(chunks):
+            sample = plan.sample
+            observation = {view.key: self._stored(plan, view) for view in self.mixture.views}
+            for key in sample["observation"].keys() & {"proprio", "timestep"}:
+                observation[key] = sample["observation"][key][:, 0]
+            is_chunked = len(self.mixture.members[0].index.layout.action_shape) > 1
+            yield {
+                "observation": observation,
+                "task": {key: value for key, value in sample["task"].items() if key != "pad_mask_dict"},
+                "action": sample["action"][:, 0] if is_chunked else sample["action"][:, 0, 0],
+                "dataset_name": sample["dataset_name"],
+                "sample_id": sample["sample_id"],
+            }
+
+    def _stored(self, plan: Plan, view: View) -> NDArray[Any]:
+        stored = [stored_images(self.mixture, plan, view, row) for row in range(len(plan))]
+        tensors = [codec.decode(spec, data) for spec, (data,) in stored if isinstance(spec, TensorSpec)]
+        if not tensors:
+            return object_array([data for _, (data,) in stored])
+        if view.kind == "image":
+            return np.stack(tensors)
+        return np.stack([np.atleast_3d(tensor)[..., 0] for tensor in tensors]).astype(np.float32)
