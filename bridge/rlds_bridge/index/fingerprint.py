@@ -77,7 +77,7 @@ def _object_parts(value: Any) -> Iterator[Any]:
     elif _is_followed(type(value).__module__) or isinstance(value, types.SimpleNamespace):
         slots = getattr(type(value), "__slots__", ())
         yield from (getattr(value, "__dict__", None), [getattr(value, slot, None) for slot in slots])
-    elif hasattr(value, "__array__"):
+    elif hasattr(type(value), "__array__"):
         yield np.asarray(value)
     elif type(value).__module__ in ("argparse", "operator", "datetime", "fractions", "decimal"):
         yield repr(value)

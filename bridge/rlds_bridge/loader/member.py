@@ -21,11 +21,15 @@ from rlds_bridge.rlds.shard import SKIP_HINT
 from rlds_bridge.sampling.order import Numbers
 from rlds_bridge.sampling.statistics import Statistics, VectorStatistics, flat_dimensions
 
+# Octo sums in float32, and its normalised values show that rounding. On larger datasets the sum drifts,
+# by an amount that depends on the order in which Octo happens to read, so there the exact one is used.
+_FLOAT32_SUMS = 10_000
+
 
 class Member:
     """Arrays here have one entry per usable episode. It keeps no user code, so it pickles for spawn."""
 
-    def __init__(self, source: Source, folder: Folder, pipeline: Pipeline, train: bool) -> None:
+    def __init__(self, source: Source, folder: Folder, pipeline: Pipeline, *, train: bool, like_octo: bool) -> None:
         recipe = source.recipe or default_recipe(folder)
         self.name = source.name or folder.name
         self.skip_bad = source.skip_bad
@@ -33,7 +37,7 @@ class Member:
         self.views = {"image": dict(recipe.cameras), "depth": dict(recipe.depth)}
         self._normalization = source.normalization
         self.has_proprio = pipeline.proprio and bool(self.index.layout.state)
-        self.statistics = self._choose_statistics(source)
+        self.statistics = self._choose_statistics(source, like_octo)
         self.split = _split(source, folder, train)
         self.dropped: dict[str, int] = {}
         self.shard_paths = [shard.path for shard in folder.shards]
@@ -79,8 +83,13 @@ class Member:
     def blob_path(self) -> Path:
         return self.index.folder / "blobs"
 
-    def _choose_statistics(self, source: Source) -> Statistics:
+    def _choose_statistics(self, source: Source, like_octo: bool) -> Statistics:
         own, given, layout = self.index.statistics, source.statistics, self.index.layout
+        if like_octo and len(self.index.steps) <= _FLOAT32_SUMS:
+            action, state = self.index.steps["action"], self.index.steps["state"]
+            own = replace(
+                own, action=_rounded(own.action, action), proprio=own.proprio and _rounded(own.proprio, state)
+            )
         if not isinstance(given, Statistics):
             given = own if given is None else Statistics.load(given, self.name)
         proprio = None
@@ -149,6 +158,14 @@ class Member:
             count = self.dropped["damaged"]
             warnings.warn(f"{self.name}: skipped {count} damaged episodes, such as {faults[0]}", stacklevel=2)
         return numbers
+
+
+def _rounded(exact: VectorStatistics, values: NDArray[np.float32]) -> VectorStatistics:
+    if not np.isfinite(values).all():
+        return exact
+    mean, std = values.copy().mean(axis=0), values.copy().std(axis=0)
+    flat = flat_dimensions(exact, "normal")  # rounding must not give a constant a spread to be scaled by
+    return replace(exact, mean=np.where(flat, exact.mean, mean), std=np.where(flat, exact.std, std))
 
 
 def _split(source: Source, folder: Folder, train: bool) -> str:

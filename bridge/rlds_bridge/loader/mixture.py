@@ -18,7 +18,7 @@ _log = logging.getLogger("rlds_bridge")
 
 
 class Mixture:
-    """`like_octo` keeps Octo's masks, depth scale and dataset sizes, which its checkpoints expect."""
+    """`like_octo` keeps Octo's masks, depth scale, rounding and dataset sizes, which its checkpoints expect."""
 
     def __init__(self, pipeline: Pipeline, *, train: bool, like_octo: bool = False) -> None:
         sources = pipeline.sources
@@ -26,7 +26,9 @@ class Mixture:
         names = [source.name or folder.name for source, folder in zip(sources, folders, strict=True)]
         require(len(set(names)) == len(names), f"Two sources share a name: {names}. Give each its own name=.")
         self.train, self.like_octo = train, like_octo
-        self.members = [Member(*pair, pipeline, train) for pair in zip(sources, folders, strict=True)]
+        self.members = [
+            Member(*pair, pipeline, train=train, like_octo=like_octo) for pair in zip(sources, folders, strict=True)
+        ]
         # Without the recipes, which may be lambdas that a spawned worker could not be sent.
         self.pipeline = replace(pipeline, sources=[Source(source.path) for source in sources])
         self.views = [

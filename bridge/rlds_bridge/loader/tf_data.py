@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rlds_bridge.errors import ConfigError
 from rlds_bridge.loader.tensors import to_text
 
 NO_WORKERS = (
@@ -47,7 +48,7 @@ class TfData:
         return -(-(training if self._train else total - training) // self._batch_size())
 
     def __reduce__(self) -> Any:
-        raise RuntimeError(NO_WORKERS)
+        raise ConfigError(NO_WORKERS)
 
     def _batch_size(self) -> int:
         """tf.data has no public way to ask, so follow the chain of inputs to a `batch` call."""

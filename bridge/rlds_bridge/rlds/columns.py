@@ -51,15 +51,16 @@ class Column:
 
 def map_columns(function: Callable[[Column], Any], schema: Schema) -> dict[str, Any]:
     """The episode's nested dict, steps under "steps", with `function`'s result at each leaf."""
+    return _visit(function, {**schema.metadata, "steps": SequenceSpec(schema.steps)}, "", ())
 
-    def visit(spec: Spec, key: str, lengths: tuple[int | None, ...]) -> Any:
-        if isinstance(spec, Mapping):
-            return {name: visit(child, f"{key}{name}/", lengths) for name, child in spec.items()}
-        if isinstance(spec, SequenceSpec):
-            return visit(spec.item, key, (*lengths, spec.length))
-        return function(Column(key[:-1], spec, lengths))
 
-    return visit({**schema.metadata, "steps": SequenceSpec(schema.steps)}, "", ())
+def _visit(function: Callable[[Column], Any], spec: Spec, key: str, lengths: tuple[int | None, ...]) -> Any:
+    # Not a closure: a recursive one is a cycle, which would keep a whole record alive until collected.
+    if isinstance(spec, Mapping):
+        return {name: _visit(function, child, f"{key}{name}/", lengths) for name, child in spec.items()}
+    if isinstance(spec, SequenceSpec):
+        return _visit(function, spec.item, key, (*lengths, spec.length))
+    return function(Column(key[:-1], spec, lengths))
 
 
 def columns(schema: Schema) -> list[Column]:

@@ -67,6 +67,8 @@ def pieces(column: Column, value: Any) -> Iterator[Piece]:
 def unreadable(column: Column) -> str | None:
     """Why TFDS could not read this column back, if it could not."""
     spec = column.spec
+    if len(column.lengths) > 1 and any(column.lengths):
+        return f"{column.key!r} nests sequences, so none can have a fixed length. Use a TensorSpec, or length=None."
     if isinstance(spec, TensorSpec) and not column.encoded and None in spec.shape:  # noqa: SIM102
         if column.lengths or column.stores_shape:
             return f"{column.key!r} has shape {spec.shape}, which needs the encoding 'bytes' or 'zlib'."

@@ -1,0 +1,128 @@
+"""Our side of loader.py."""
+
+import itertools
+import multiprocessing
+import os
+import time
+import timeit
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import pretraining
+import rlds_bridge as rb
+from measuring import peak_megabytes, samples_per_second, serve, since_start, tree_megabytes
+from rlds_bridge.cores import usable_cores
+
+
+def _mixture(corpus: str, batched: bool) -> Any:
+    from rlds_bridge import octo
+
+    return pretraining.mixture(octo, octo, corpus, pretraining.BATCH if batched else None)
+
+
+def _loader(corpus: str, batched: bool, workers: int) -> Any:
+    from torch.utils.data import DataLoader
+
+    dataset = rb.TorchRLDSDataset(_mixture(corpus, batched))
+    return DataLoader(dataset, None if batched else pretraining.BATCH, num_workers=workers)
+
+
+def _used(loader: Any) -> Iterator[Any]:
+    """Touch every page of each batch, as copying it to a GPU would. Shared memory is mapped only then."""
+    for batch in loader:
+        for part, view in itertools.product(("observation", "task"), ("image_primary", "image_wrist")):
+            batch[part][view].numpy().reshape(-1)[::4096].sum()
+        yield batch
+
+
+def stream(corpus: str, batched: bool, workers: int, seconds: float) -> dict[str, float]:
+    batches = _used(_loader(corpus, batched, workers))
+    next(batches)
+    first = since_start()
+    samples_per_second(batches, 1)
+    return {"first": first, "rate": samples_per_second(batches, seconds)}
+
+
+def floor(corpus: str, seconds: float) -> dict[str, float]:
+    """Only the JPEG decodes that the same samples need, from memory, in one process per core."""
+    from rlds_bridge.loader.render import stored_images
+
+    source, count = _mixture(corpus, False), 1024
+    (plan,) = source.plans([np.arange(count)])
+    wanted = itertools.product(range(count), source.mixture.views)
+    jpegs = [data for row, view in wanted for data in stored_images(source.mixture, plan, view, row)[1] if data]
+    with multiprocessing.Pool(usable_cores()) as pool:
+        images = sum(pool.starmap(_decode_for, [(jpegs, seconds)] * usable_cores()))
+    return {"rate": images * count / len(jpegs), "images": len(jpegs) / count}
+
+
+def _decode_for(jpegs: list[bytes], seconds: float) -> float:
+    import simplejpeg
+
+    start, count = time.perf_counter(), 0
+    while time.perf_counter() - start < seconds:
+        simplejpeg.decode_jpeg(jpegs[count % len(jpegs)], fastdct=True)
+        count += 1
+    return count / (time.perf_counter() - start)
+
+
+def cold(corpus: str, batched: bool, workers: int, rounds: int) -> dict[str, float]:
+    """The same samples twice: just after evicting the shards, and again once they are cached."""
+    import psutil
+
+    loader, count = _loader(corpus, batched, workers), 150
+    spent, read = np.zeros(2), np.zeros(2)
+    for epoch in range(rounds):
+        loader.dataset.set_epoch(epoch)
+        for shard in Path(corpus).glob("*/*/*.tfrecord*"):
+            with shard.open("rb") as file:
+                os.fsync(file.fileno())  # dirty pages would stay
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        for warm in (0, 1):
+            batches = _used(loader)
+            next(batches)
+            start, before = time.perf_counter(), psutil.disk_io_counters().read_bytes
+            for _ in itertools.islice(batches, count):
+                pass
+            spent[warm] += time.perf_counter() - start
+            read[warm] += psutil.disk_io_counters().read_bytes - before
+            del batches
+    samples = rounds * count * pretraining.BATCH
+    return {"cold": samples / spent[0], "warm": samples / spent[1], "kilobytes": read[0] / samples / 1024}
+
+
+def memory(corpus: str, seconds: float) -> list[float]:
+    batches, readings = _used(_loader(corpus, True, 2)), []
+    samples_per_second(batches, 5)
+    for _ in range(30):
+        samples_per_second(batches, seconds / 30)
+        readings.append(tree_megabytes())
+    return readings
+
+
+def index(corpus: str) -> dict[str, float]:
+    from rlds_bridge.index.build import load_index
+    from rlds_bridge.rlds.folder import open_folder
+
+    start = time.perf_counter()
+    for name in pretraining.NAMES:
+        load_index(open_folder(Path(corpus, name)), rb.RECIPES[name], rebuild=True)
+    return {"seconds": time.perf_counter() - start, "memory": peak_megabytes()}
+
+
+def positions(steps: int) -> float:
+    """Microseconds to draw one position, in 25 simulated datasets with episodes of 20 to 180 steps."""
+    from rlds_bridge.sampling.order import Order
+
+    rng = np.random.default_rng(0)
+    order = Order([rng.integers(20, 181, steps // 2500) for _ in range(25)], seed=0, limit=100)
+    weights, blocks = rng.random(25), itertools.count(0, 512)
+    times = timeit.repeat(lambda: order.mixture(next(blocks) + np.arange(512), weights, True), number=200, repeat=7)
+    return min(times) / 200 / 512 * 1e6
+
+
+if __name__ == "__main__":
+    serve(globals())
