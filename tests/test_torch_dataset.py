@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 import subprocess
@@ -8,7 +9,7 @@ import time
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, default_collate
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import rlds_bridge as rb
@@ -175,3 +176,26 @@ def test_a_dropped_iterator_leaves_no_threads(folders):
     while any(thread.name.startswith("rlds-bridge") for thread in threading.enumerate()):
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+def test_a_worker_never_reuses_memory_that_is_still_held(folders):
+    expected, kept = head(loader(folders, True), 120), {}
+    for number, batch in enumerate(itertools.islice(loader(folders, True, 1), 120)):
+        assert_same([batch], [expected[number]])
+        if number % 3 == 0:  # more than the worker keeps track of, and only through a view
+            kept[number] = batch["task"]["image_primary"].numpy()[1:]
+    for number, images in kept.items():
+        np.testing.assert_array_equal(images, expected[number]["task"]["image_primary"][1:])
+
+
+def test_samples_that_the_user_changed_still_collate(folders):
+    samples = head(make(folders), 3)
+    for sample in samples:
+        sample.update(weight=0.5, tokens=torch.ones(2), action=sample["action"][0])
+    assert_same([default_collate(samples)], [default_collate([dict(sample) for sample in samples])])
+
+
+def test_the_process_exits_quietly_in_mid_stream(folders):
+    code = "import sys, rlds_bridge as rb; it = iter(rb.TorchRLDSDataset(rb.Pipeline(sys.argv[1]))); next(it)"
+    done = subprocess.run([sys.executable, "-c", code, folders[0]], capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0 and "Error" not in done.stderr

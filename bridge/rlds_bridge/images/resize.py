@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rlds_bridge.errors import require
-from rlds_bridge.images.simd import add_weighted, black, kernel, store
+from rlds_bridge.images.simd import add_weighted, black, helper, kernel, store
 
 _Taps = tuple[NDArray[np.intp], NDArray[np.float32]]
 
@@ -69,26 +69,50 @@ def _taps(length: int, new_length: int, radius: int) -> _Taps:
 
 @kernel
 def _resize(image: Any, out: Any, tops: Any, row_weights: Any, lefts: Any, column_weights: Any) -> None:
-    wide, narrow = image.shape[1], out.shape[1]
-    blend = np.zeros(wide + 1, np.float32)
-    line = np.empty(narrow + 1, np.float32)
-    last_row = row_weights.shape[1] - 1
-    for y in range(out.shape[0]):
-        for i in range(wide):
-            blend[i] = 0
-        # Three rows at a time: reading and writing `blend` costs more than the arithmetic.
-        for tap in range(0, last_row + 1, 3):
-            a, weight_a = image[tops[y] + tap], row_weights[y, tap]
-            b, c = image[tops[y] + min(tap + 1, last_row)], image[tops[y] + min(tap + 2, last_row)]
-            weight_b = row_weights[y, tap + 1] if tap + 1 <= last_row else np.float32(0)
-            weight_c = row_weights[y, tap + 2] if tap + 2 <= last_row else np.float32(0)
-            for i in range(wide):
-                blend[i] += weight_a * a[i] + weight_b * b[i] + weight_c * c[i]
-        for x in range(len(lefts)):
-            total = black()
-            for tap in range(column_weights.shape[1]):
-                total = add_weighted(total, blend, 3 * (lefts[x] + tap), column_weights[x, tap])
-            store(line, 3 * x, total)
-        target = out[y]
-        for i in range(narrow):
-            target[i] = np.int32(min(max(line[i] + np.float32(0.5), np.float32(0)), np.float32(255)))
+    # Four output rows at a time, so that each horizontal weight is loaded once for all four.
+    blends = np.zeros((4, image.shape[1] + 1), np.float32)
+    lines = np.empty((4, out.shape[1] + 1), np.float32)
+    for first in range(0, len(out), 4):
+        count = min(4, len(out) - first)
+        for k in range(count):
+            _blend_rows(image, tops[first + k], row_weights[first + k], blends[k])
+        _blend_columns(blends, lefts, column_weights, lines)
+        for k in range(count):
+            _round(lines[k], out[first + k])
+
+
+@helper
+def _blend_rows(image: Any, top: int, weights: Any, blend: Any) -> None:
+    for i in range(len(blend)):
+        blend[i] = 0
+    # Four taps at a time: reading and writing `blend` costs more than the arithmetic.
+    whole = len(weights) // 4 * 4
+    for tap in range(0, whole, 4):
+        a, b, c, d = image[top + tap], image[top + tap + 1], image[top + tap + 2], image[top + tap + 3]
+        wa, wb, wc, wd = weights[tap], weights[tap + 1], weights[tap + 2], weights[tap + 3]
+        for i in range(len(a)):
+            blend[i] += wa * a[i] + wb * b[i] + wc * c[i] + wd * d[i]
+    for tap in range(whole, len(weights)):
+        a, wa = image[top + tap], weights[tap]
+        for i in range(len(a)):
+            blend[i] += wa * a[i]
+
+
+@helper
+def _blend_columns(blends: Any, lefts: Any, weights: Any, lines: Any) -> None:
+    for x in range(len(lefts)):
+        a, b, c, d = black(), black(), black(), black()
+        for tap in range(weights.shape[1]):
+            at, weight = 3 * (lefts[x] + tap), weights[x, tap]
+            a, b = add_weighted(a, blends[0], at, weight), add_weighted(b, blends[1], at, weight)
+            c, d = add_weighted(c, blends[2], at, weight), add_weighted(d, blends[3], at, weight)
+        store(lines[0], 3 * x, a)
+        store(lines[1], 3 * x, b)
+        store(lines[2], 3 * x, c)
+        store(lines[3], 3 * x, d)
+
+
+@helper
+def _round(line: Any, pixels: Any) -> None:
+    for i in range(len(pixels)):
+        pixels[i] = np.int32(min(max(line[i] + np.float32(0.5), np.float32(0)), np.float32(255)))

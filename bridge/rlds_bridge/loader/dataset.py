@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from rlds_bridge.errors import ConfigError, require
@@ -13,10 +14,10 @@ from rlds_bridge.loader.cursor import Cursor
 from rlds_bridge.loader.mixture import Mixture
 from rlds_bridge.loader.pipeline import Pipeline
 from rlds_bridge.loader.render import private_memory
+from rlds_bridge.loader.shared import SharedBatches
 from rlds_bridge.loader.stream import Stream
 from rlds_bridge.loader.tf_data import NO_WORKERS, TfData, is_tf_dataset
 from rlds_bridge.sampling.statistics import Statistics
-from rlds_bridge.tree import take
 
 _CHUNK = 8  # single samples are made this many at a time
 
@@ -165,15 +166,13 @@ class TorchRLDSDataset(IterableDataset[Any]):
             reader = readers.Reader(*self._ranks(), worker.id, worker.num_workers, turn)
             threads = self._threads or 0
         chunks = cursor.begin(reader, worker is not None, size or _CHUNK)
-        allocate = tensors.shared_memory if worker is not None and size else private_memory
-        for batch in stream.batches(chunks, threads, allocate):
-            count = len(batch["sample_id"])
+        shared = SharedBatches() if worker is not None and size and stream.decodes else None
+        for batch in stream.batches(chunks, threads, shared.allocate if shared else private_memory):
             if size:
-                cursor.taken += 1 if stream.whole_episodes else count
-                yield tensors.as_tensors(batch)
+                cursor.taken += 1 if stream.whole_episodes else len(batch["sample_id"])
+                yield tensors.as_tensors(batch, shared.tensor if shared else torch.from_numpy)
                 continue
-            batch = tensors.with_text(batch)
-            for row in range(count):
+            for sample in tensors.as_samples(batch):
                 cursor.taken += 1
-                yield take(batch, row)
+                yield sample
         cursor.finish(reader)

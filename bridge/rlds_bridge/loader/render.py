@@ -19,11 +19,12 @@ from rlds_bridge.schema import ImageSpec, LeafSpec
 from rlds_bridge.storage.files import read_ahead, read_ranges
 from rlds_bridge.tree import Tree, leaves, map_leaves
 
-Allocator = Callable[[Sequence[tuple[tuple[int, ...], np.dtype[Any]]]], list[NDArray[Any]]]
+Shapes = Sequence[tuple[tuple[int, ...], np.dtype[Any]]]
+Allocator = Callable[[Shapes], list[NDArray[Any]]]
 """Gives one uninitialised array for each (shape, dtype)."""
 
 
-def private_memory(wanted: Sequence[tuple[tuple[int, ...], np.dtype[Any]]]) -> list[NDArray[Any]]:
+def private_memory(wanted: Shapes) -> list[NDArray[Any]]:
     return [np.empty(shape, dtype) for shape, dtype in wanted]
 
 

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -29,6 +29,7 @@ class Stream:
     endless: bool
     batch_size: int | None = None
     whole_episodes: bool = False
+    decodes: ClassVar[bool] = True
 
     @property
     def size(self) -> int:
@@ -103,7 +104,7 @@ class Stream:
             for job in _held_back(jobs, 4 * _TASK * threads):
                 yield job.result()
         finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+            pool.shutdown(wait=False)  # little is queued, and cancelling it fails at interpreter exit
 
 
 class _Job:

@@ -1,47 +1,46 @@
-"""Batches of arrays as PyTorch takes them."""
+"""Batches of arrays as PyTorch takes them: whole, or as single samples."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.utils.data import get_worker_info
+from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from rlds_bridge import codec
-from rlds_bridge.tree import Tree, map_leaves
-
-_ALIGNMENT = 64
+from rlds_bridge.tree import Tree, map_leaves, take
 
 
-def with_text(batch: Tree) -> Tree:
-    """Text as lists of `str`, which is what the default collate function makes of it."""
-    return map_leaves(lambda leaf: _texts(leaf) if leaf.dtype == object else leaf, batch)
+class Sample(dict[str, Any]):
+    """A plain dict, but for how the default collate function stacks its arrays.
+
+    `torch.stack` wakes PyTorch's OpenMP threads, which then spin on the cores that decode the next batch.
+    """
 
 
-def as_tensors(batch: Tree) -> Tree:
-    return map_leaves(lambda leaf: _texts(leaf) if leaf.dtype == object else _tensor(leaf), batch)
+def _collate_samples(samples: list[Sample], *, collate_fn_map: Any) -> Any:
+    def stack(arrays: list[Any], *, collate_fn_map: Any) -> Any:
+        # A worker has no such threads, and there the default stacks straight into shared memory.
+        if get_worker_info() is None and arrays[0].dtype.kind in "biuf":
+            return torch.from_numpy(np.stack(arrays))
+        return default_collate_fn_map[np.ndarray](arrays, collate_fn_map=collate_fn_map)
+
+    return collate([dict(sample) for sample in samples], collate_fn_map={**collate_fn_map, np.ndarray: stack})
 
 
-def shared_memory(wanted: Sequence[tuple[tuple[int, ...], np.dtype[Any]]]) -> list[NDArray[Any]]:
-    """Arrays in one block of shared memory, which a worker hands to its parent without a copy."""
-    sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in wanted]
-    starts = np.cumsum([0, *(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)]).tolist()
-    block = torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(starts[-1]))
-    return [
-        block[start : start + size].view(getattr(torch, dtype.name)).view(shape).numpy()
-        for start, size, (shape, dtype) in zip(starts, sizes, wanted, strict=False)
-    ]
+default_collate_fn_map[Sample] = _collate_samples  # PyTorch's documented way to teach it a type
 
 
-def _tensor(array: NDArray[Any]) -> torch.Tensor:
-    # `from_numpy` would hide that the memory is shared already, and PyTorch would copy it.
-    base: Any = array.base
-    return base if isinstance(base, torch.Tensor) else torch.from_numpy(array)
+def as_samples(batch: Tree) -> Iterator[Sample]:
+    columns = as_tensors(batch, lambda array: array)
+    return (Sample(take(columns, row)) for row in range(len(batch["sample_id"])))
 
 
-def _texts(strings: NDArray[np.object_]) -> list[str | bytes]:
-    return [to_text(string) for string in strings]
+def as_tensors(batch: Tree, convert: Callable[[NDArray[Any]], Any]) -> Tree:
+    """Text becomes lists of `str`, which is what the default collate function makes of it."""
+    return map_leaves(lambda leaf: [to_text(s) for s in leaf] if leaf.dtype == object else convert(leaf), batch)
 
 
 def to_text(string: bytes) -> str | bytes:

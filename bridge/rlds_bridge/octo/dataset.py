@@ -90,6 +90,8 @@ class _Head:
 class UndecodedDataset(OctoDataset):
     """What `make_dataset_from_rlds` gives: no windows or masks, and images as their stored bytes."""
 
+    decodes = False
+
     def batches(self, chunks: Iterable[Numbers], threads: int, allocate: Allocator = private_memory) -> Iterator[Tree]:
         for plan in self.plans(chunks):
             sample = plan.sample
