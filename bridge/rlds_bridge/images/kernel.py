@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy import float32 as f32
 
-from rlds_bridge.images.simd import add_weighted, black, helper, kernel, store
+from rlds_bridge.images.simd import RUN, helper, interpolate_run, kernel
 
 CROP, ORIENT, CONTRAST, BRIGHTNESS, SATURATION, HUE = range(6)
 """Step codes. Each step has four parameters, unused ones zero: CROP top, left, bottom, right, as
@@ -23,8 +23,8 @@ the others their one amount.
 def augment(image: Any, out: Any, steps: Any, parameters: Any) -> None:
     """Apply `steps` to a uint8 image of shape (height, 3 * width). `out` may be `image` itself."""
     pixels, length = out.reshape(-1), out.shape[1]
-    row, blend, sums = np.empty(length + 1, f32), np.zeros(length + 4, f32), np.empty(length, np.int32)
-    lefts, fractions = np.empty(length // 3, np.intp), np.empty(length // 3, f32)
+    scratch, sums = np.zeros((3, length + 2 * RUN), f32), np.empty(length, np.int32)
+    runs = np.zeros((length // 3, 2), np.intp)
     at = 0
     while at < len(steps):
         head, given = steps[at], parameters[at]
@@ -43,7 +43,7 @@ def augment(image: Any, out: Any, steps: Any, parameters: Any) -> None:
         if head == ORIENT:
             _orient(image, out, given)
         elif head == CROP:
-            _crop(image, out, given, offsets[0], _narrowing(at == len(steps)), lefts, fractions, blend, row)
+            _crop(image, out, given, offsets[0], _narrowing(at == len(steps)), scratch, runs)
         elif _is(steps, at, SATURATION) or _is(steps, at, HUE):
             # Neither affects the other, so a pair in either order is one trip through HSV.
             factor, turns, first = f32(1), f32(0), at
@@ -127,20 +127,22 @@ def _contrast_offsets(image: Any, factor: Any, sums: Any) -> tuple[Any, Any, Any
 
 
 @helper
-def _crop(
-    image: Any, out: Any, box: Any, shift: Any, narrowing: Any, lefts: Any, fractions: Any, blend: Any, row: Any
-) -> None:
-    for x in range(len(lefts)):
-        left, fractions[x] = _source(x, len(lefts), box[1], box[3])
-        lefts[x] = 3 * left
+def _crop(image: Any, out: Any, box: Any, shift: Any, narrowing: Any, scratch: Any, runs: Any) -> None:
+    # A mild zoom reads consecutive pixels for long runs, each of which is one vector operation.
+    blend, row, fractions, width, count = scratch[0], scratch[1], scratch[2], out.shape[1] // 3, 0
+    for x in range(width):
+        left, fraction = _source(x, width, box[1], box[3])
+        fractions[3 * x] = fractions[3 * x + 1] = fractions[3 * x + 2] = fraction
+        so_far = 3 * x - runs[count - 1, 0]
+        if count == 0 or so_far + 3 > RUN or 3 * left != runs[count - 1, 1] + so_far:
+            runs[count, 0], runs[count, 1], count = 3 * x, 3 * left, count + 1
     for y in range(len(out)):
         top, fraction = _source(y, len(out), box[0], box[2])
         upper, lower, target = image[top], image[min(top + 1, len(out) - 1)], out[y]
         for i in range(len(upper)):
             blend[i] = f32(upper[i]) * (f32(1) - fraction) + f32(lower[i]) * fraction + shift
-        for x in range(len(lefts)):
-            near = add_weighted(black(), blend, lefts[x], f32(1) - fractions[x])
-            store(row, 3 * x, add_weighted(near, blend, lefts[x] + 3, fractions[x]))
+        for run in range(count):
+            interpolate_run(row, runs[run, 0], blend, runs[run, 1], fractions)
         for i in range(len(target)):
             target[i] = _narrow(_clip(row[i], f32(255)), narrowing)
 

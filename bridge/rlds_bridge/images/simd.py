@@ -1,8 +1,8 @@
-"""What the image kernels need from numba: one way to compile, and a pixel held in one register.
+"""What the image kernels need from numba: one way to compile, and a few explicit vector operations.
 
 LLVM vectorises loops along a row by itself, but not loops that fetch each pixel from a computed
-column. Those move a pixel as four floats: red, green, blue and a lane that the next pixel overwrites.
-Rows therefore need one spare float at the end.
+column. Those move a pixel as four floats, or a run of pixels as sixteen. The spare lanes are overwritten
+by the next store, so rows need as many spare floats at their end.
 """
 
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from llvmlite import ir
 from numba.extending import intrinsic, models, register_model
 
 _VECTOR = ir.VectorType(ir.FloatType(), 4)
+RUN = 16
 _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": True, "error_model": "numpy"}
 
 
@@ -49,9 +50,9 @@ def _instruction(function: Callable[..., Any]) -> Any:
     return intrinsic(function)
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any, lanes: int = 4) -> Any:
     data = context.make_array(array_type)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [index]), _VECTOR.as_pointer())
+    return builder.bitcast(builder.gep(data, [index]), ir.VectorType(ir.FloatType(), lanes).as_pointer())
 
 
 @_instruction
@@ -82,3 +83,20 @@ def store(_: Any, row: Any, index: Any, pixel: Any) -> Any:
         return context.get_dummy_value()
 
     return numba.void(row, numba.intp, pixel), emit
+
+
+@_instruction
+def interpolate_run(_: Any, row: Any, index: Any, source: Any, start: Any, fractions: Any) -> Any:
+    """For `RUN` floats: `row[index]` is `fractions[index]` of the way from `source[start]` to the next pixel."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def at(array: int, position: Any) -> Any:
+            return _address(context, builder, signature.args[array], args[array], position, RUN)
+
+        near = builder.load(at(2, args[3]), align=4)
+        far = builder.load(at(2, builder.add(args[3], args[3].type(3))), align=4)
+        rise = builder.fmul(builder.fsub(far, near), builder.load(at(4, args[1]), align=4), flags=["fast"])
+        builder.store(builder.fadd(near, rise, flags=["fast"]), at(0, args[1]), align=4)
+        return context.get_dummy_value()
+
+    return numba.void(row, numba.intp, source, numba.intp, fractions), emit

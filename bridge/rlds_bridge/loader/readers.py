@@ -59,8 +59,8 @@ def detect_ranks() -> Ranks:
 
 
 def default_threads() -> int:
-    """All cores, shared between the ranks on this machine."""
-    return max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
+    """This rank's share of the cores, and one more to run while another waits for the GIL or the disk."""
+    return usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")) + 1
 
 
 def loader_batch_size() -> int:
