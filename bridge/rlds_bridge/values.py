@@ -1,5 +1,6 @@
 """Users' values: the spec that suits one, and the check of one against a spec."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,8 @@ from numpy.typing import NDArray
 from rlds_bridge.errors import DataError
 from rlds_bridge.frames import Frames
 from rlds_bridge.schema import ImageSpec, LeafSpec, TensorSpec, TextSpec, fits
+
+_SMALLEST_MAP = 32
 
 
 def as_array(value: Any) -> NDArray[Any]:
@@ -41,17 +44,39 @@ def infer_spec(value: Any, key: str, *, lossy: bool = False) -> Any:
         return TensorSpec(array.shape, "string") if array.ndim else TextSpec()
     if array.dtype.kind not in "biuf" or not array.size:
         raise DataError(f"{key!r}: expected numbers, text or an image, found {value!r:.80}.")
-    channels = {"uint8": (1, 3, 4), "uint16": (1,), "float32": (1,)}.get(array.dtype.name, ())
-    if array.ndim == 3 and array.shape[2] in channels:
-        return ImageSpec(array.shape, array.dtype.name, "jpeg" if lossy and array.shape[2] == 3 else "png")
+    return array_spec(array.shape, array.dtype, lossy=lossy)
+
+
+def array_spec(shape: tuple[int, ...], dtype: np.dtype[Any], *, lossy: bool) -> LeafSpec:
+    channels = {"uint8": (1, 3, 4), "uint16": (1,), "float32": (1,)}.get(dtype.name, ())
+    # A depth map without a channel axis keeps its shape, and is compressed all the same.
+    if len(shape) == 2 and min(shape) >= _SMALLEST_MAP and dtype.name in ("uint16", "float32"):
+        return TensorSpec(shape, dtype.name, "zlib")
+    if len(shape) == 3 and shape[2] in channels:
+        return ImageSpec(shape, dtype.name, "jpeg" if lossy and shape[2] == 3 else "png")
     # Unencoded, float64 would be rounded to float32, and a large integer array would swell.
-    if array.dtype == np.float64 or (array.dtype.kind != "f" and array.size > 1024):
-        return TensorSpec(array.shape, array.dtype.name, "bytes")
-    return TensorSpec(array.shape, array.dtype.name)
+    if dtype == np.float64 or (dtype.kind != "f" and math.prod(shape) > 1024):
+        return TensorSpec(shape, dtype.name, "bytes")
+    return TensorSpec(shape, dtype.name)
+
+
+def snapshot(value: Any) -> Any:
+    """A copy that later changes to `value` do not reach. Tensors become arrays."""
+    if isinstance(value, Mapping):
+        return {key: snapshot(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [snapshot(item) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else tuple(items) if isinstance(value, tuple) else items
+    is_buffer = (
+        hasattr(value, "__array__")
+        or hasattr(value, "__array_interface__")
+        or isinstance(value, bytearray | memoryview)
+    )
+    return as_array(value).copy() if is_buffer else value
 
 
 def conform(spec: LeafSpec, value: Any) -> NDArray[Any]:
-    """A copy of `value` with the spec's dtype. Floats may be rounded; any other change is refused."""
+    """`value` as an array with the spec's dtype. Floats may be rounded; any other change is refused."""
     array = as_array(value)
     if isinstance(spec, ImageSpec) and array.ndim == 2 and spec.shape[2] == 1:
         array = array[..., None]
@@ -65,7 +90,7 @@ def conform(spec: LeafSpec, value: Any) -> NDArray[Any]:
         encoded = [s.encode(errors="surrogateescape") if isinstance(s, str) else s for s in array.flat]
         return np.array(encoded, object).reshape(array.shape)
     if array.dtype == spec.dtype:
-        return array.copy()
+        return array
     if array.dtype.kind not in "biuf":
         raise DataError(f"expected {spec.dtype}, found {value!r:.80}")
     with np.errstate(all="ignore"):

@@ -19,12 +19,17 @@ _COLOURS = {"red": (220, 50, 50), "green": (50, 180, 80), "blue": (60, 90, 220)}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", nargs="?", type=Path, metavar="PATH", help="stream this dataset instead")
     parser.add_argument("--output", type=Path, help="keep the dataset in this folder (default: a temporary one)")
     parser.add_argument("--batches", type=int, default=50, help="how many batches to stream (default: 50)")
 
 
 def run(options: argparse.Namespace) -> None:
     require(options.batches >= 1, f"--batches is 1 or more; found {options.batches}.")
+    if options.data:
+        require(options.output is None, "Give either PATH or --output, not both.")
+        _stream(options.data, options.batches)
+        return
     with tempfile.TemporaryDirectory() as scratch:
         if options.output is None:
             os.environ["RLDS_BRIDGE_CACHE"] = scratch  # the index is of no use once the data is gone

@@ -29,7 +29,7 @@ from rlds_bridge.rlds.shard import SKIP_HINT, Shard
 from rlds_bridge.sampling.statistics import Statistics, to_json
 from rlds_bridge.sampling.summary import summarize
 from rlds_bridge.storage.cache import cache_folder
-from rlds_bridge.storage.files import atomic_write, write_json
+from rlds_bridge.storage.files import atomic_write, blocks, write_json
 
 _MOST_THREADS = 16  # parsing holds the GIL, so more would only hold more episodes in memory
 
@@ -103,10 +103,7 @@ def _build(target: Path, folder: Folder, recipe: Recipe, skip_bad: bool) -> Inde
         if summary["layout"]:
             layout = agree(layout, Layout.from_json(summary["layout"]), str(shard.path))
     for name in FILES:
-        with atomic_write(target / name) as whole:
-            for stem in stems:
-                with part_file(stem, name).open("rb") as part:
-                    shutil.copyfileobj(part, whole)
+        atomic_write(target / name, (block for stem in stems for block in blocks(part_file(stem, name))))
     episodes = np.fromfile(target / "episodes", EPISODE)
     faults = [fault for summary in summaries for fault in summary["faults"]]
     if layout is None:

@@ -3,22 +3,38 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from rlds_bridge.episode import Episode
 from rlds_bridge.errors import require
 from rlds_bridge.oxe.catalogue import RECIPES
 from rlds_bridge.oxe.recipe import Field, Recipe
 from rlds_bridge.rlds.folder import Folder
+from rlds_bridge.rlds.notes import read_notes
 from rlds_bridge.schema import ImageSpec, TensorSpec
-from rlds_bridge.tree import flatten
+from rlds_bridge.tree import flatten, take
 
-_LANGUAGE = ("language_instruction", "natural_language_instruction", "language_text", "instruction", "task")
+LANGUAGE_KEYS = ("language_instruction", "natural_language_instruction", "language_text", "instruction", "task")
 
 
 def default_recipe(folder: Folder) -> Recipe:
-    """The catalogue's recipe for this name, or else one that takes the schema at its word."""
-    return RECIPES.get(folder.name) or _from_schema(folder)
+    """The catalogue's recipe for this name, unless we recorded it; else one that takes the schema at its word."""
+    notes = read_notes(folder.path)
+    if notes is None and folder.name in RECIPES:
+        return RECIPES[folder.name]
+    return _from_schema(folder, notes.rate if notes else None)
 
 
-def _from_schema(folder: Folder) -> Recipe:
+def _without_actionless_end(episode: Episode) -> Episode:
+    """Recorders keep the final observation in a last step whose action is zeros, which nobody took."""
+    steps = episode.steps
+    if "is_last" not in steps or not steps["is_last"][-1]:
+        return episode
+    actions = [leaf for leaf in _under("action", flatten(steps)).values() if leaf.dtype.kind in "biuf"]
+    return episode if any(np.any(leaf[-1]) for leaf in actions) else Episode(take(steps, slice(-1)), episode.metadata)
+
+
+def _from_schema(folder: Folder, rate: float | None) -> Recipe:
     specs = dict(sorted(flatten(folder.schema.steps).items()))
     observed = _under("observation", specs)
     action = [Field(key) for key, spec in _under("action", specs).items() if _is_vector(spec)]
@@ -29,13 +45,16 @@ def _from_schema(folder: Folder) -> Recipe:
     )
     images = {key: spec for key, spec in observed.items() if isinstance(spec, ImageSpec)}
     depth = [key for key, spec in images.items() if spec.dtype != "uint8" or "depth" in key]
+    depth += [key for key, spec in observed.items() if "depth" in key and len(getattr(spec, "shape", ())) == 2]
     texts = [key for key, spec in specs.items() if isinstance(spec, TensorSpec) and spec.dtype == "string"]
     return Recipe(
+        transform=_without_actionless_end,
+        rate=rate,
         action=action,
         state=[Field(key) for key, spec in observed.items() if _is_vector(spec) and "embedding" not in key],
         cameras=_views([key for key in images if key not in depth]),
         depth=_views(depth),
-        language=next((key for name in _LANGUAGE for key in texts if _last(key) == name), None),
+        language=next((key for name in LANGUAGE_KEYS for key in texts if _last(key) == name), None),
     )
 
 

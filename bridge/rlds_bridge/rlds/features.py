@@ -19,9 +19,8 @@ def read_schema(folder: Path) -> Schema:
         if "content" in content:
             # The form TFDS wrote before 4.5; it still knows how to translate it.
             import tensorflow_datasets as tfds
-            from google.protobuf.json_format import MessageToDict
 
-            content = MessageToDict(tfds.features.FeatureConnector.from_json(content).to_proto())
+            content = _tfds_json(tfds.features.FeatureConnector.from_json(content))
         return schema_from_json(content)
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
@@ -42,6 +41,16 @@ def schema_to_json(schema: Schema) -> dict[str, Any]:
     content = spec_to_json({**schema.metadata, "steps": SequenceSpec(schema.steps)})
     content["featuresDict"]["features"]["steps"]["pythonClassName"] = f"{_PACKAGE}.dataset_feature.Dataset"
     return content
+
+
+def spec_from_tfds(feature: Any) -> Spec:
+    return spec_from_json(_tfds_json(feature))
+
+
+def _tfds_json(feature: Any) -> dict[str, Any]:
+    from google.protobuf.json_format import MessageToDict
+
+    return MessageToDict(feature.to_proto())
 
 
 def spec_from_json(node: Mapping[str, Any], path: str = "") -> Spec:

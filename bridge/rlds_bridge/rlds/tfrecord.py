@@ -16,6 +16,10 @@ _FOOTER = struct.Struct("<I")
 FRAMING = _HEADER.size + _FOOTER.size
 
 
+class Truncated(DataError):
+    """The file ends inside a record, as it does when its writer was killed."""
+
+
 class Span(NamedTuple):
     """Where a record's payload lies in its file."""
 
@@ -38,13 +42,13 @@ def spans(path: Path) -> Iterator[Span]:
         while position < total:
             header = os.pread(file.fileno(), _HEADER.size, position)
             if len(header) < _HEADER.size:
-                raise DataError(f"the file is truncated: it ends at byte {total}, inside the record's header")
+                raise Truncated(f"the file is truncated: it ends at byte {total}, inside the record's header")
             size, crc = _HEADER.unpack(header)
             if crc != _masked(google_crc32c.value(header[:8])):
                 raise DataError(f"the header at byte {position} is corrupt (its checksum does not match)")
             span = Span(position + _HEADER.size, size)
             if span.end > total:
-                raise DataError(f"the file is truncated: expected at least {span.end} bytes, found {total}")
+                raise Truncated(f"the file is truncated: expected at least {span.end} bytes, found {total}")
             yield span
             position = span.end
 

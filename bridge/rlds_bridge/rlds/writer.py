@@ -45,10 +45,7 @@ def write_rlds(
     given = episodes if isinstance(episodes, Mapping) else {"train": episodes}
     splits = {split: iter(part) for split, part in given.items()}
     for split in splits:
-        require(
-            re.fullmatch(r"\w[\w-]*", split) and split != "all",
-            f"A split is named with letters, digits, '_' and '-', and not 'all'; found {split!r}.",
-        )
+        check_split(split)
     schema = schema or getattr(next(iter(given.values()), None), "schema", None) or _infer_schema(splits)
     description, layout = features.schema_to_json(schema), writable_columns(schema)
     folder.mkdir(parents=True, exist_ok=True)
@@ -69,10 +66,17 @@ def write_rlds(
 
 def check_identity(name: str, version: str) -> None:
     require(
-        re.fullmatch(r"[a-zA-Z]\w*", name, re.ASCII),
-        f"TFDS needs a dataset name of letters, digits and '_' that starts with a letter; found {name!r}.",
+        re.fullmatch(r"[a-zA-Z][\w-]*", name, re.ASCII),
+        f"A dataset name has letters, digits, '_' and '-', and starts with a letter; found {name!r}.",
     )
     require(VERSION.fullmatch(version), f"A version has the form '1.0.0'; found {version!r}.")
+
+
+def check_split(split: str) -> None:
+    require(
+        re.fullmatch(r"\w[\w-]*", split) and split != "all",
+        f"A split is named with letters, digits, '_' and '-', and not 'all'; found {split!r}.",
+    )
 
 
 def writable_columns(schema: Schema) -> list[Column]:

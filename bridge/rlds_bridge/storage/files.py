@@ -1,15 +1,18 @@
 """Reading byte ranges, and writing files that are whole or absent."""
 
 import contextlib
+import filecmp
+import itertools
 import json
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, TypeAlias
 
 from rlds_bridge.errors import ConfigError, DataError
 
 PathLike: TypeAlias = str | os.PathLike[str]
+_BLOCK = 1 << 20
 
 
 def local_path(path: PathLike) -> Path:
@@ -74,24 +77,53 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def write_json(path: Path, content: Any) -> None:
-    with atomic_write(path) as file:
-        file.write(json.dumps(content, indent=2).encode() + b"\n")
+def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
+    atomic_write(path, [json.dumps(content, indent=indent).encode() + b"\n"])
 
 
-@contextlib.contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """A file that replaces `path`, durably, only if the block ends without an error."""
+def atomic_write(path: Path, chunks: Iterable[bytes]) -> None:
+    """Replace `path`, durably and at once. If anything fails, it is left as it was."""
     draft = path.with_name(f".{path.name}.draft")
     try:
-        with draft.open("wb") as file:
-            yield file
-            file.flush()
+        with draft.open("wb", buffering=0) as file:
+            pending = bytearray()
+            for chunk in chunks:
+                pending += chunk
+                if len(pending) >= _BLOCK:
+                    write_all(file.fileno(), pending)
+                    pending.clear()
+            write_all(file.fileno(), pending)
             os.fsync(file.fileno())
         os.replace(draft, path)
-    finally:
+    except BaseException:
         draft.unlink(missing_ok=True)
+        raise
     sync_folder(path.parent)
+
+
+def write_all(descriptor: int, data: bytes | bytearray) -> None:
+    done = 0
+    while done < len(data):
+        done += os.write(descriptor, data[done:] if done else data)
+
+
+def blocks(path: Path) -> Iterator[bytes]:
+    with path.open("rb", buffering=0) as file:
+        while block := file.read(_BLOCK):
+            yield block
+
+
+def copy_file(path: Path, folder: Path) -> Path:
+    """A durable copy in `folder`. A different file of that name there is never replaced."""
+    for attempt in itertools.count():
+        target = folder / (f"{path.name}.{attempt}" if attempt else path.name)
+        if not target.exists():
+            atomic_write(target, blocks(path))
+        elif not filecmp.cmp(path, target, shallow=False):
+            continue
+        break
+    sync_folder(folder)
+    return target
 
 
 def sync_folder(folder: Path) -> None:

@@ -1,0 +1,3 @@
+from rlds_logger.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""One module per foreign API. Each only translates calls for `EpisodeLogger`."""
