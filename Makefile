@@ -9,11 +9,13 @@ setup: $(READY)
 
 $(READY): setup.cfg requirements-dev.lock
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint requirements-dev.lock --editable '.[dev,tf]'
+	$(BIN)/python -m pip install --quiet --constraint requirements-dev.lock --editable '.[dev,tf,teleop]'
 	touch $@
 
 demo: $(READY)
-	$(BIN)/rlds-bridge demo
+	folder=$$(mktemp -d) && trap 'rm -rf "$$folder"' EXIT && export RLDS_BRIDGE_CACHE="$$folder/cache" && \
+	$(BIN)/python teleop_examples/real_robot.py --log_dir "$$folder/recording" --scripted 5 && \
+	$(BIN)/rlds-bridge demo "$$folder/recording"
 
 test: $(READY)
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal --quiet

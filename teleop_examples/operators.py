@@ -1,0 +1,88 @@
+"""Where the examples get their commands: a terminal, or a script that stands in for a person."""
+
+import argparse
+import contextlib
+import os
+import select
+import sys
+import termios
+import tty
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlds_logger import EpisodeLogger
+
+HELP = "arrows move   R reset   S success   D discard   U undo   Q quit"
+MOVES = {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1)}
+_ARROWS = {"\x1b[D": "left", "\x1b[C": "right", "\x1b[A": "up", "\x1b[B": "down"}
+
+
+def parse_options(about: str | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=about, epilog=HELP)
+    parser.add_argument("--log_dir", "--log-dir", required=True, help="episodes are added to this folder")
+    parser.add_argument("--scripted", type=int, metavar="N", help="record N episodes without a person or a display")
+    return parser.parse_args()
+
+
+def apply_key(key: str, logger: EpisodeLogger) -> bool:
+    """Do what a key asks of the recording. True if the scene should now be reset."""
+    if key == "s":
+        logger.end_episode(success=True)
+    elif key == "d":
+        logger.discard()
+    elif key == "u":
+        logger.discard()
+        logger.undo()
+    return key in ("r", "s", "d", "u")
+
+
+def direction(keys: list[str]) -> NDArray[np.float32]:
+    return np.array([(0, 0), *(MOVES[key] for key in set(keys) & MOVES.keys())], np.float32).sum(axis=0)
+
+
+def scripted_keys(episodes: int | None) -> Iterator[list[str]]:
+    """The keys of each tick, from someone who also fumbles: a double reset, and a take thrown away."""
+    rng = np.random.default_rng(0)
+
+    def wander() -> Iterator[list[str]]:
+        for move in rng.choice(list(MOVES), 4):
+            yield from [[str(move)]] * 5
+
+    yield from (["r"], ["r"])
+    yield from wander()
+    yield ["d"]
+    for _ in range(episodes or 0):
+        yield from wander()
+        yield ["s"]
+    yield ["q"]
+
+
+@contextlib.contextmanager
+def keyboard(scripted: int | None) -> Iterator[Iterator[list[str]]]:
+    """The keys pressed since the last tick, read from the terminal without waiting."""
+    if scripted is not None:
+        yield scripted_keys(scripted)
+        return
+    if not sys.stdin.isatty():
+        raise SystemExit("There is no terminal to read keys from. Run this in one, or pass --scripted N.")
+    settings = termios.tcgetattr(sys.stdin)
+    try:
+        tty.setcbreak(sys.stdin)
+        print(HELP, flush=True)
+        yield iter(_pressed, None)
+    finally:
+        termios.tcsetattr(sys.stdin, termios.TCSADRAIN, settings)
+        print()
+
+
+def _pressed() -> list[str]:
+    if not select.select([sys.stdin], [], [], 0)[0]:
+        return []
+    text, keys = os.read(sys.stdin.fileno(), 1024).decode(errors="ignore") or "q", []
+    while text:
+        size = 3 if text[:3] in _ARROWS else 1
+        keys.append(_ARROWS.get(text[:3], text[0].lower()))
+        text = text[size:]
+    return keys
