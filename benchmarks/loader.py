@@ -29,6 +29,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=10, help="length of each timing")
     parser.add_argument("--rounds", type=int, default=3, help="timings per set-up, taken in turn")
     parser.add_argument("--soak", type=float, default=600, help="seconds over which memory is watched")
+    parser.add_argument("--only", choices=["speed", "memory"], help="measure just this")
     options = parser.parse_args()
     found = subprocess.run([options.octo_python, "-c", "import octo.data.dataset"], capture_output=True)
     octo = None if found.returncode else functools.partial(measure, "loader_octo.py", python=options.octo_python)
@@ -39,11 +40,17 @@ def main() -> None:
         corpora = [
             linked(path, Path(scratch, str(n))) for n, path in enumerate([options.corpus, options.large]) if path
         ]
-        indexing(corpora, octo)
-        streaming(corpora[0], octo, options)
-        if options.large:
-            cold_cache(corpora[1])
-        memory(corpora, options.soak)
+        if options.only != "memory":
+            indexing(corpora, octo)
+            streaming(corpora[0], octo, options)
+            if options.large:
+                cold_cache(corpora[1])
+            positions()
+        if options.only != "speed":
+            memory(corpora, options.soak)
+
+
+def positions() -> None:
     print("Drawing a position")
     small, large = (ours("positions", steps=steps) for steps in (10**4, 10**9))
     row("10^4 steps", f"{small:.2f} us")

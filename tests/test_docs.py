@@ -3,9 +3,9 @@ import subprocess
 import sys
 
 import pytest
-from samples import ROOT, SHARED, needs_shared, python
 
 from rlds_bridge.cli import main
+from samples import ROOT, SHARED, needs_shared, python
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
