@@ -18,6 +18,7 @@ from rlds_bridge.sampling.statistics import Statistics
 from rlds_bridge.schema import ImageSpec, Schema, SequenceSpec, TensorSpec, TextSpec
 
 if TYPE_CHECKING:
+    from rlds_bridge.conversion.run import convert
     from rlds_bridge.images.augment import (
         RandomBrightness,
         RandomContrast,
@@ -64,20 +65,20 @@ __all__ = [
     "TensorSpec",
     "TextSpec",
     "TorchRLDSDataset",
+    "convert",
     "open_dataset",
     "oxe_mix",
     "resize_image",
     "write_rlds",
 ]
 
-_SLOW_MODULES = ("images.resize", "images.augment", "loader.pipeline", "loader.dataset")  # lightest first
+_SLOW_MODULES = {"convert": "conversion.run", "TorchRLDSDataset": "loader.dataset", "resize_image": "images.resize"}
 
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
-        for module in _SLOW_MODULES:
-            if value := getattr(importlib.import_module(f"{__name__}.{module}"), name, None):
-                return value
+        module = _SLOW_MODULES.get(name, "images.augment" if name.startswith("Random") else "loader.pipeline")
+        return getattr(importlib.import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

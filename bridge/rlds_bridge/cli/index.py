@@ -2,24 +2,19 @@
 
 import argparse
 import os
-import pkgutil
-import sys
-from pathlib import Path
 
-from rlds_bridge.errors import ConfigError, choices, require
+from rlds_bridge.cli.recipes import add_recipe_argument, find_recipe
 from rlds_bridge.index.build import load_index
 from rlds_bridge.index.layout import EMPTY, REJECTED
-from rlds_bridge.oxe.catalogue import RECIPES
 from rlds_bridge.oxe.infer import default_recipe
 from rlds_bridge.oxe.mixes import MIXES
-from rlds_bridge.oxe.recipe import Recipe
 from rlds_bridge.rlds.folder import open_folders
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="PATH", help="a dataset, or with --mix their parent folder")
     parser.add_argument("--mix", choices=list(MIXES), help="index every dataset of this mix under PATH")
-    parser.add_argument("--recipe", help="a built-in recipe's name, or your own as module:NAME")
+    add_recipe_argument(parser)
     parser.add_argument("--skip-bad", action="store_true", help="leave damaged episodes out, and list them")
     parser.add_argument("--rebuild", action="store_true", help="build again even if nothing seems changed")
 
@@ -42,16 +37,3 @@ def run(options: argparse.Namespace) -> None:
         for fault in index.faults:
             print(f"  skipped {fault}")
         print(f"  index: {index.folder}")
-
-
-def find_recipe(name: str) -> Recipe:
-    if ":" not in name:
-        require(name in RECIPES, f"There is no built-in recipe {name!r}. {choices(name, RECIPES)}")
-        return RECIPES[name]
-    sys.path.insert(0, str(Path.cwd()))
-    try:
-        recipe = pkgutil.resolve_name(name.replace(".py:", ":"))
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ConfigError(f"{name} cannot be imported from {Path.cwd()} ({error}). Expected module:NAME.") from None
-    require(isinstance(recipe, Recipe), f"{name} is a {type(recipe).__name__}; expected a Recipe.")
-    return recipe

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import math
 import os
 import re
 import shutil
@@ -26,10 +27,10 @@ from rlds_bridge.index.table import Index
 from rlds_bridge.oxe.recipe import Recipe
 from rlds_bridge.rlds.folder import Folder
 from rlds_bridge.rlds.shard import SKIP_HINT, Shard
-from rlds_bridge.sampling.statistics import Statistics, to_json
-from rlds_bridge.sampling.summary import summarize
+from rlds_bridge.sampling.statistics import Statistics, VectorStatistics, to_json
 from rlds_bridge.storage.cache import cache_folder
 from rlds_bridge.storage.files import atomic_write, blocks, write_json
+from rlds_bridge.summary import Summary
 
 _MOST_THREADS = 16  # parsing holds the GIL, so more would only hold more episodes in memory
 
@@ -58,13 +59,9 @@ def load_index(folder: Folder, recipe: Recipe, *, skip_bad: bool = False, rebuil
 
 
 def _key(folder: Folder, recipe: Recipe) -> str:
-    def stamp(shard: Shard) -> Any:
-        status = shard.path.stat() if shard.path.exists() else None
-        return shard.path.name, shard.count, status and (status.st_size, status.st_mtime_ns)
-
     images = sorted({*recipe.cameras.values(), *recipe.depth.values()})
     work = fingerprint((recipe.keep, recipe.transform, recipe.action, recipe.state, recipe.language, images))
-    data = (str(folder.path.resolve()), folder.schema, [stamp(shard) for shard in folder.shards])
+    data = (str(folder.path.resolve()), folder.schema, [shard.stamp() for shard in folder.shards])
     return hashlib.sha256(repr((VERSION, work, data)).encode()).hexdigest()[:24]
 
 
@@ -154,11 +151,13 @@ def _index_shards(stems: list[Path], folder: Folder, recipe: Recipe, skip_bad: b
 
 
 def _statistics(steps: Path, layout: Layout, lengths: NDArray[np.int32]) -> Statistics:
-    def chunks(column: str) -> Iterator[NDArray[np.float32]]:
+    def vector(column: str) -> VectorStatistics:
+        shape = layout.step[column].shape
+        summary = Summary(math.prod(shape), steps.parent)
         with steps.open("rb") as file:
             while len(rows := np.fromfile(file, layout.step, layout.rows_per_chunk)):
-                yield rows[column]
+                summary.add(rows[column])
+        return VectorStatistics(*summary.result([0, 1, 0.01, 0.99]).reshape(-1, *shape))
 
-    action = summarize(lambda: chunks("action"), layout.action_shape)
-    state = summarize(lambda: chunks("state"), (len(layout.state),)) if layout.state else None
-    return Statistics(action, state, int(lengths.sum(dtype=np.int64)), int(np.count_nonzero(lengths)))
+    state = vector("state") if layout.state else None
+    return Statistics(vector("action"), state, int(lengths.sum(dtype=np.int64)), int(np.count_nonzero(lengths)))

@@ -12,7 +12,7 @@ from rlds_bridge.episode import Episode
 from rlds_bridge.errors import ConfigError, DataError
 from rlds_bridge.index.layout import DAMAGED, EMPTY, EPISODE, FILES, REJECTED, USED, Layout
 from rlds_bridge.index.rows import Rows, to_rows
-from rlds_bridge.oxe.recipe import Recipe, standardize
+from rlds_bridge.oxe.recipe import Recipe, recipe_errors, standardize
 from rlds_bridge.rlds.columns import Column, columns
 from rlds_bridge.rlds.record import Record
 from rlds_bridge.rlds.shard import Shard
@@ -81,16 +81,8 @@ def agree(known: Layout | None, found: Layout, where: str) -> Layout:
 def _apply(
     recipe: Recipe, record: Record, episode: Episode, by_key: dict[str, Column], where: str
 ) -> tuple[int, Rows | None]:
-    try:
+    with recipe_errors(where):
         if recipe.keep is not None and len(episode) and not recipe.keep(episode):
             return REJECTED, None
         standard = standardize(recipe, episode)
         return (EMPTY, None) if standard is None else (USED, to_rows(standard, record, by_key))
-    except DataError as error:
-        raise DataError(f"{where}: {error}") from None
-    except ConfigError as error:
-        raise ConfigError(f"The recipe does not fit {where}: {error}") from None
-    except (OSError, MemoryError):
-        raise
-    except Exception as error:
-        raise ConfigError(f"The recipe raised {error!r} on {where}. Mend it, or pass another.") from error

@@ -25,7 +25,7 @@ def default_recipe(folder: Folder) -> Recipe:
     return _from_schema(folder, notes.rate if notes else None)
 
 
-def _without_actionless_end(episode: Episode) -> Episode:
+def without_actionless_end(episode: Episode) -> Episode:
     """Recorders keep the final observation in a last step whose action is zeros, which nobody took."""
     steps = episode.steps
     if "is_last" not in steps or not steps["is_last"][-1]:
@@ -48,7 +48,7 @@ def _from_schema(folder: Folder, rate: float | None) -> Recipe:
     depth += [key for key, spec in observed.items() if "depth" in key and len(getattr(spec, "shape", ())) == 2]
     texts = [key for key, spec in specs.items() if isinstance(spec, TensorSpec) and spec.dtype == "string"]
     return Recipe(
-        transform=_without_actionless_end,
+        transform=without_actionless_end,
         rate=rate,
         action=action,
         state=[Field(key) for key, spec in observed.items() if _is_vector(spec) and "embedding" not in key],

@@ -1,7 +1,8 @@
 """A recipe says where a dataset keeps its cameras, action, state and language, and what they mean."""
 
+import contextlib
 import fnmatch
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.episode import Episode
-from rlds_bridge.errors import ConfigError, choices, require
+from rlds_bridge.errors import BridgeError, ConfigError, DataError, choices, require
 from rlds_bridge.tree import Tree, flatten, map_leaves
 
 
@@ -123,6 +124,21 @@ def standardize(recipe: Recipe, episode: Episode) -> Standard | None:
         _language(recipe.language, values, count),
         {key: _lookup(values, key, count) for key in keys},
     )
+
+
+@contextlib.contextmanager
+def recipe_errors(where: str) -> Iterator[None]:
+    """Say where a recipe's functions, which are the user's code, went wrong."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{where}: {error}") from None
+    except ConfigError as error:
+        raise ConfigError(f"The recipe does not fit {where}: {error}") from None
+    except (BridgeError, OSError, MemoryError):
+        raise
+    except Exception as error:
+        raise ConfigError(f"The recipe raised {error!r} on {where}. Mend it, or pass another.") from error
 
 
 def _names(names: Sequence[str]) -> tuple[str, ...]:

@@ -22,6 +22,11 @@ class Shard:
     first: int  # the number of its first episode within the dataset
     count: int
 
+    def stamp(self) -> tuple[object, ...]:
+        """Changes when the file does."""
+        status = self.path.stat() if self.path.exists() else None
+        return self.path.name, self.count, status and (status.st_size, status.st_mtime_ns)
+
     def check(self) -> None:
         """The faults that show without reading the file: it is missing, or a pointer to the data."""
         if not self.count:

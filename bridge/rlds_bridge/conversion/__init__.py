@@ -1,0 +1,1 @@
+"""RLDS to LeRobot: a mapping, units of work that can run anywhere, and their assembly."""

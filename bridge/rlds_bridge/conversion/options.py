@@ -1,0 +1,36 @@
+"""What a conversion was asked to do."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from rlds_bridge.episode import Episode
+from rlds_bridge.errors import choices, require
+from rlds_bridge.lerobot.layouts import LAYOUTS
+from rlds_bridge.lerobot.video import CODECS
+from rlds_bridge.oxe.recipe import Recipe
+
+STORAGE = (*CODECS, "images")
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `convert` that decide what an episode turns into."""
+
+    format: str
+    fps: float | None
+    recipe: Recipe | None
+    raw: bool
+    rename: Mapping[str, str | None]
+    task: str
+    cameras: str
+    episodes: frozenset[int] | None
+    success_only: bool
+    keep: Callable[[Episode], bool] | None
+
+    def __post_init__(self) -> None:
+        require(self.format in LAYOUTS, f"There is no format {self.format!r}. {choices(self.format, LAYOUTS)}")
+        require(
+            self.cameras in STORAGE, f"Cameras cannot be stored as {self.cameras!r}. {choices(self.cameras, STORAGE)}"
+        )
+        require(self.fps is None or 0.001 <= self.fps <= 10_000, f"fps is from 0.001 to 10000; found {self.fps}.")
+        require(isinstance(self.recipe, Recipe | None), f"Expected a Recipe; found {self.recipe!r}.")

@@ -1,0 +1,74 @@
+"""An episode's steps as they will be converted: chosen, standardised, and with the keys that we derive."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlds_bridge.conversion.options import Options
+from rlds_bridge.episode import Episode
+from rlds_bridge.oxe.infer import LANGUAGE_KEYS, without_actionless_end
+from rlds_bridge.oxe.recipe import Recipe, Standard, standardize
+from rlds_bridge.tree import flatten
+
+ACTION, STATE, DONE, TERMINATED = "<action>", "<state>", "<last row>", "<is_terminal>"
+"""Keys of derived values."""
+
+
+class Steps(NamedTuple):
+    values: dict[str, Any]
+    tasks: list[str]
+    task_key: str | None
+    standard: Standard | None
+    lost_final_observation: bool
+
+
+@dataclass(frozen=True)
+class Reader:
+    options: Options
+    recipe: Recipe | None  # None for raw values
+    trims: bool
+    success_key: str | None
+
+    def refusal(self, episode: Episode) -> str | None:
+        """Why this episode is not wanted, if it is not."""
+        if not len(episode):
+            return "it has no steps"
+        if self.success_key and not np.all(flatten(episode.metadata)[self.success_key]):
+            return "it is not a success"
+        if self.options.keep and not self.options.keep(episode):
+            return "keep= rejects it"
+        if self.recipe and self.recipe.keep and not self.recipe.keep(episode):
+            return "the recipe rejects it"
+        return None
+
+    def read(self, stored: Episode) -> Steps | None:
+        """None if no step is left."""
+        episode = without_actionless_end(stored) if self.trims else stored
+        standard = standardize(self.recipe, episode) if self.recipe and len(episode) else None
+        if not len(episode) or (self.recipe and standard is None):
+            return None
+        values, count = flatten(episode.steps), len(episode)
+        if standard:
+            count = len(standard.action.values)
+            values = {ACTION: standard.action.values, STATE: standard.state.values, **flatten(standard.steps)}
+        values[DONE] = np.arange(count) == count - 1
+        if np.shape(values.get("is_terminal", ())) == (count,) and "is_terminal" in stored.steps:
+            # The flag of a last step that was dropped belongs to the action that led there.
+            values[TERMINATED] = values["is_terminal"].astype(bool) | (
+                values[DONE] & bool(stored.steps["is_terminal"][-1])
+            )
+        key = next(iter(standard.language), None) if standard else None
+        key = key or next((k for name in LANGUAGE_KEYS for k in values if _is_instruction(k, name, values[k])), None)
+        tasks = [as_text(text) or self.options.task for text in values[key]] if key else [self.options.task] * count
+        return Steps(values, tasks, key, standard, len(episode) < len(stored))
+
+
+def as_text(value: str | bytes) -> str:
+    return value if isinstance(value, str) else value.decode(errors="backslashreplace")
+
+
+def _is_instruction(key: str, name: str, values: Any) -> bool:
+    return (
+        key.rpartition("/")[2] == name and isinstance(values, np.ndarray | list) and isinstance(values[0], str | bytes)
+    )

@@ -1,0 +1,98 @@
+"""Running units: here, in processes on this machine, or on a Ray cluster."""
+
+import contextlib
+import itertools
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any
+
+from rlds_bridge.conversion.units import Job, Unit
+from rlds_bridge.errors import BridgeError, ConfigError
+
+_Submit = Callable[[Unit], Future[Any]]
+_RETRIES = 5
+
+
+def run_units(
+    job: Job, units: Mapping[int, Unit], workers: int, ray: str | None
+) -> Generator[tuple[int, bytes], None, None]:
+    """Each unit's number and result, as they finish."""
+    if not units or (ray is None and min(workers, len(units)) == 1):
+        yield from ((number, job.run(unit)) for number, unit in units.items())
+        return
+    with _processes(job, min(workers, len(units))) if ray is None else _cluster(job, ray) as (submit, capacity):
+        waiting = iter(units.items())
+        running: dict[Future[Any], int] = {}
+        while True:
+            # Only a few are handed out ahead, so finished results never pile up in memory.
+            running |= {submit(unit): n for n, unit in itertools.islice(waiting, max(0, 2 * capacity() - len(running)))}
+            if not running:
+                return
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                if isinstance(result := future.result(), BridgeError):
+                    raise result
+                yield running.pop(future), result
+
+
+def _run(job: Job, unit: Unit) -> bytes | BridgeError:
+    try:
+        return job.run(unit)
+    except BridgeError as error:
+        return error  # raised, it would come back wrapped in the pool's traceback
+
+
+@contextlib.contextmanager
+def _processes(job: Job, count: int) -> Iterator[tuple[_Submit, Callable[[], int]]]:
+    import loky  # unlike multiprocessing, it sends lambdas and needs no `if __name__ == "__main__"`
+
+    pool = loky.ProcessPoolExecutor(count, initializer=_follow_parent)
+    try:
+        yield (lambda unit: pool.submit(_run, job, unit)), lambda: count
+    except loky.BrokenProcessPool as error:
+        raise BridgeError(
+            "A worker process died, perhaps for lack of memory. Run the same command to resume."
+        ) from error
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _follow_parent() -> None:
+    """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
+    parent = os.getppid()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+@contextlib.contextmanager
+def _cluster(job: Job, address: str) -> Iterator[tuple[_Submit, Callable[[], int]]]:
+    try:
+        import ray
+    except ImportError:
+        raise ConfigError('--ray needs Ray: install rlds-bridge with the extra "ray", on every node.') from None
+    with contextlib.ExitStack() as stack:
+        if not ray.is_initialized():
+            try:
+                ray.init(address, log_to_driver=False)
+            except (ConnectionError, ValueError) as error:
+                raise ConfigError(f"No Ray cluster answers at {address!r} ({error}). Check `ray status`.") from None
+            stack.callback(ray.shutdown)
+        task, shared = ray.remote(max_retries=_RETRIES)(_run), ray.put(job)
+        try:
+            yield (
+                (lambda unit: task.remote(shared, unit).future()),
+                lambda: max(1, int(ray.cluster_resources().get("CPU", 1))),
+            )
+        except ray.exceptions.RayError as error:
+            raise BridgeError(
+                f"Ray could not finish a unit. Run the same command to resume. It said: {error}"
+            ) from error

@@ -1,0 +1,1 @@
+"""LeRobot datasets, written without lerobot."""
