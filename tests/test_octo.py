@@ -123,8 +123,11 @@ def test_every_keyword_reaches_the_typed_pipeline(kwargs):
     )
     theirs, ours = next(iter(rb.TorchRLDSDataset(dataset))), next(iter(rb.TorchRLDSDataset(pipeline, batch_size=64)))
     assert ids([next(dataset.iterator())]) == ids([ours])
+    theirs, ours = flatten(theirs), flatten(ours)
+    for key in ("action", "observation/proprio", "task/proprio"):  # Octo's statistics are rounded
+        np.testing.assert_allclose(theirs.pop(key), ours.pop(key), atol=1e-5)
     for batch in (theirs, ours):  # the one intended difference
-        del batch["action_pad_mask"], batch["observation"]["task_completed"]
+        del batch["action_pad_mask"], batch["observation/task_completed"]
     assert_same([theirs], [ours])
 
 

@@ -1,4 +1,5 @@
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -7,27 +8,23 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import rlds_bridge as rb
-from rlds_bridge.sampling.summary import summarize
+from rlds_bridge import summary
 from samples import episode, first_batch, write
 
 
-def assert_equals_numpy(values, pieces):
-    ours, exact = (
-        summarize(lambda: np.array_split(values, min(pieces, len(values))), values.shape[1:]),
-        values.astype(float),
-    )
-    expected = [exact.mean(0), exact.std(0), *np.quantile(exact, [0, 0.01, 0.99, 1], axis=0)]
-    np.testing.assert_allclose([ours.mean, ours.std, ours.min, ours.p01, ours.p99, ours.max], expected, 1e-9, 1e-9)
-
-
-@settings(max_examples=50)
-@given(arrays(np.float32, st.tuples(st.integers(1, 300), st.integers(1, 3)), elements=st.floats(-1e4, 1e4, width=32)))
-def test_statistics_are_exact(values):
-    assert_equals_numpy(values, 3)
-
-
-def test_wide_chunked_actions():
-    assert_equals_numpy(np.random.default_rng(0).standard_cauchy((5000, 3, 7)).astype(np.float32), 2)
+@settings(max_examples=40)
+@given(
+    arrays(float, st.tuples(st.integers(1, 200), st.integers(1, 2)), elements=st.floats(-1e4, 1e4) | st.just(np.nan)),
+    st.sampled_from([7, 150, 10**6]),  # by radix, a column at a time, and all in memory
+)
+def test_statistics_are_exact(tmp_path_factory, values, block):
+    values[0], quantiles = 1.5, [0, 1, 0.01, 0.5, 0.99]
+    with mock.patch.object(summary, "BLOCK", block):
+        ours = summary.Summary(values.shape[1], tmp_path_factory.getbasetemp())
+        for piece in np.array_split(values, 3):
+            ours.add(piece)
+        expected = [np.nanmean(values, 0), np.nanstd(values, 0), *np.nanquantile(values, quantiles, axis=0)]
+        np.testing.assert_allclose(ours.result(quantiles), expected, 1e-9, 1e-9)
 
 
 @pytest.mark.parametrize("method", ["normal", "bounds"])
