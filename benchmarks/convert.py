@@ -34,8 +34,8 @@ def encode(jpegs: list[bytes], parameters: str) -> None:
         stream.height, stream.width = simplejpeg.decode_jpeg_header(jpegs[0])[:2]
         stream.pix_fmt = "yuv420p"
         for jpeg in jpegs:
-            frame = av.VideoFrame.from_ndarray(simplejpeg.decode_jpeg(jpeg, fastdct=True), "rgb24")
-            container.mux(stream.encode(converter.reformat(frame, format="yuv420p")))
+            frame = av.VideoFrame.from_numpy_buffer(simplejpeg.decode_jpeg(jpeg, fastdct=True), "rgb24")
+            container.mux(stream.encode(converter.reformat(frame, format="yuv420p", threads=1)))
         container.mux(stream.encode(None))
 
 
@@ -56,7 +56,8 @@ def ours(source: Path) -> tuple[float, float]:
         while process.poll() is None:
             with contextlib.suppress(psutil.NoSuchProcess):
                 peak = max(peak, sum(one.memory_info().rss for one in [process, *process.children(recursive=True)]))
-            time.sleep(0.1)
+            with contextlib.suppress(psutil.TimeoutExpired):
+                process.wait(0.5)
         if process.returncode:
             raise SystemExit(f"{' '.join(command)} failed.")
         return time.perf_counter() - start, peak / 2**20

@@ -13,6 +13,8 @@ from rlds_bridge.errors import DataError
 from rlds_bridge.schema import LeafSpec, Shape
 from rlds_bridge.storage.files import read_ranges
 
+_READ_TOGETHER = 32
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Frames:
@@ -43,7 +45,9 @@ class Frames:
         return len(self._offsets)
 
     def __iter__(self) -> Iterator[NDArray[Any]]:
-        return (self[t] for t in range(len(self)))
+        for first in range(0, len(self), _READ_TOGETHER):
+            for t, data in enumerate(stored_bytes(self[first : first + _READ_TOGETHER]), first):
+                yield self._decode(t, data)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, tuple):
@@ -55,7 +59,7 @@ class Frames:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if not len(self):
             return np.empty([size or 0 for size in self.shape], dtype or self.dtype)
-        images = [self._decode(t, data) for t, data in enumerate(stored_bytes(self))]
+        images = list(self)
         if len({image.shape for image in images}) > 1:
             raise DataError(f"{self} differ in size, so they make no array. Decode each with frames[t].")
         return np.stack(images).astype(dtype or self.dtype, copy=False)

@@ -20,7 +20,7 @@ from rlds_bridge.rlds.folder import Folder
 from rlds_bridge.rlds.notes import read_notes
 from rlds_bridge.tree import flatten
 
-_UNIT_BYTES = 16 << 20  # seconds of work: little to lose to a kill, and enough to hide the cost of a task
+_UNIT_BYTES = 8 << 20  # a second or two of work: little to lose to a kill, and enough to hide the cost of a task
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import contextlib
 import textwrap
 import zipfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -96,36 +96,40 @@ def convert(
         report = Conversion(str(plan), list(plan.job.mapping.notes))
         if not dry_run:
             workspace = Workspace(local_path(destination).resolve(), folder.path.resolve(), plan.key, overwrite)
-            with workspace.opened():
-                _encode(plan, workspace, workers or usable_cores(), ray)
-                _assemble(plan, workspace, limits, report)
+            results = _results(plan, workspace, workers or usable_cores(), ray)
+            with workspace.opened(), contextlib.closing(results):
+                _assemble(plan, results, workspace, limits, report)
                 workspace.publish()
     except DataError as error:
         raise DataError(f"{error} {'' if skip_bad else SKIP_HINT}".strip()) from None
     return report
 
 
-def _encode(plan: Plan, workspace: Workspace, workers: int, ray: str | None) -> None:
+def _results(plan: Plan, workspace: Workspace, workers: int, ray: str | None) -> Generator[Path, None, None]:
+    """Each unit's result, in order, so that assembling goes on while later units are encoded."""
     pending = {number: unit for number, unit in enumerate(plan.units) if not workspace.unit(number).exists()}
     total, left = (sum(len(unit.records) for unit in units) for units in (plan.units, pending.values()))
     with (
         tqdm(total=total, initial=total - left, desc="Converting", unit=" episodes", smoothing=0) as progress,
         contextlib.closing(run_units(plan.job, pending, workers, ray)) as results,
     ):
-        for number, result in results:
-            atomic_write(workspace.unit(number), [result])
-            progress.update(len(pending[number].records))
+        for wanted in map(workspace.unit, range(len(plan.units))):
+            while not wanted.exists():
+                number, result = next(results)
+                atomic_write(workspace.unit(number), [result])
+                progress.update(len(pending[number].records))
+            yield wanted
 
 
-def _assemble(plan: Plan, workspace: Workspace, limits: Limits, report: Conversion) -> None:
+def _assemble(plan: Plan, results: Iterable[Path], workspace: Workspace, limits: Limits, report: Conversion) -> None:
     job, root, trimmed = plan.job, workspace.draft, 0
     features = [route.feature for route in job.mapping.routes]
     metadata = {f"metadata/{key}": kind for key, kind in job.mapping.metadata.items()}
     writer = LeRobotWriter(root, job.reader.options.format, features, metadata, job.fps, limits)
     report.read = sum(len(unit.records) for unit in plan.units)
-    with contextlib.closing(writer), tqdm(total=report.read, desc="Writing", unit=" episodes", delay=2) as progress:
-        for number, unit in enumerate(plan.units):
-            for outcome in _saved_outcomes(workspace.unit(number)):
+    with contextlib.closing(writer):
+        for result, unit in zip(results, plan.units, strict=True):
+            for outcome in _saved_outcomes(result):
                 if outcome.damaged and not job.skip_bad:
                     raise DataError(outcome.skipped)
                 if outcome.packed:
@@ -133,7 +137,6 @@ def _assemble(plan: Plan, workspace: Workspace, limits: Limits, report: Conversi
                 else:
                     report.skipped.append(outcome.skipped)
                 trimmed += outcome.lost_final_observation
-                progress.update()
         report.written, report.frames = writer.episodes, writer.frames
         require(report.written, f"Every episode was skipped, such as {report.skipped[:1]}.")
         if report.read != report.written + len(report.skipped):

@@ -40,7 +40,7 @@ class _DataFile:
         return self._file.tell()
 
     def append(self, table: Any) -> None:
-        self._writer = self._writer or pq.ParquetWriter(self._file, table.schema)
+        self._writer = self._writer or pq.ParquetWriter(self._file, table.schema, use_dictionary=False)
         self._writer.write_table(table, row_group_size=len(table))  # streaming reads an episode as one group
 
     def close(self) -> None:
@@ -97,7 +97,8 @@ class V30:
             )
             for name in cameras
         }
-        self._episodes: list[dict[str, Any]] = []
+        self._episodes: list[Any] = []
+        self._row_type: Any = None
         self._rows = 0
 
     def add(
@@ -114,7 +115,9 @@ class V30:
             entry[f"videos/{name}/to_timestamp"] = float(file.frames / self._fps)
         entry |= {f"stats/{name}/{key}": value for name, table in statistics.items() for key, value in table.items()}
         # As Arrow at once: a thousand rows of Python floats, with embeddings among them, would be large.
-        self._episodes.append({key: pa.array([value], self._types.get(key)) for key, value in entry.items()})
+        if self._row_type is None:
+            self._row_type = pa.struct({key: self._types.get(key, _type_of(v)) for key, v in entry.items()})
+        self._episodes.append(pa.array([entry], self._row_type))
         if len(self._episodes) == _EPISODES_PER_FILE:
             self._write_episodes()
 
@@ -138,7 +141,9 @@ class V30:
     def _write_episodes(self) -> None:
         if entries := self._episodes:
             file, self._episodes = self._meta.file_for(1), []
-            columns = {key: pa.concat_arrays([entry[key] for entry in entries]) for key in entries[0]}
+            columns = dict(
+                zip([field.name for field in self._row_type], pa.concat_arrays(entries).flatten(), strict=True)
+            )
             columns |= {key: [value] * len(entries) for key, value in self._meta.place("meta/episodes/").items()}
             file.append(pa.table(columns))
 
@@ -181,6 +186,13 @@ class V21:
 
 
 LAYOUTS: Mapping[str, type[V30] | type[V21]] = {"lerobot-v3.0": V30, "lerobot-v2.1": V21}
+
+
+def _type_of(value: Any) -> Any:
+    # Arrow's own inference tries to import pandas on every call where that is not installed.
+    if isinstance(value, list):
+        return pa.list_(_type_of(value[0] if value else ""))
+    return {bool: pa.bool_(), int: pa.int64(), float: pa.float64()}.get(type(value), pa.string())
 
 
 def _with_folder(path: Path) -> Path:

@@ -26,11 +26,14 @@ class PixelCounts:
     def __init__(self, feature: Feature) -> None:
         self._feature = feature
         self._counts = np.zeros((1, _LEVELS) if feature.depth_unit else (3, 256))
+        self._image: Any = None  # Pillow counts fastest, and a new image for each frame would double the cost
         self._moments = np.array([0, 0, np.inf, -np.inf])  # of depth: sum, sum of squares, least, greatest
 
     def add(self, pixels: NDArray[Any]) -> None:
         if not self._feature.depth_unit:
-            self._counts += np.reshape(Image.fromarray(pixels).histogram(), (3, 256))
+            self._image = self._image or Image.new("RGB", pixels.shape[1::-1])
+            self._image.frombytes(pixels.data)
+            self._counts += np.fromiter(self._image.histogram(), np.int64, 768).reshape(3, 256)
         elif len(values := pixels[np.isfinite(pixels)].astype(np.float64)):
             levels = np.rint(values / self._unit).clip(0, _LEVELS - 1).astype(np.intp)
             self._counts += np.bincount(levels, minlength=_LEVELS)

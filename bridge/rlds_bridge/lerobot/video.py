@@ -21,6 +21,8 @@ from rlds_bridge.errors import BridgeError
 CODECS = ("av1", "h264")
 _SMALLEST_AV1 = 64  # the least that every release of SVT-AV1 takes
 _KEYFRAME_EVERY, _CRF, _AV1_PRESET = 2, 30, 12  # LeRobot's defaults
+# Later releases of PyAV convert colours in a thread per core, which every worker would do at once.
+_ONE_THREAD: dict[str, Any] = {"threads": 1} if "int threads" in (VideoReformatter.reformat.__doc__ or "") else {}
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,9 @@ def encode(frames: Iterable[NDArray[np.uint8]], shape: tuple[int, ...], encoding
         stream.height, stream.width, stream.pix_fmt = shape[0], shape[1], encoding.pixel_format
         try:
             for pixels in frames:
-                frame = converter.reformat(av.VideoFrame.from_ndarray(pixels, "rgb24"), format=encoding.pixel_format)
+                frame = converter.reformat(
+                    av.VideoFrame.from_numpy_buffer(pixels, "rgb24"), format=encoding.pixel_format, **_ONE_THREAD
+                )
                 frame.pts, frame.time_base, given = given, 1 / fps, given + 1
                 container.mux(packets := stream.encode(frame))
                 written += len(packets)
