@@ -256,14 +256,14 @@ def test_nothing_is_overwritten_unasked(source, tmp_path):
 
 
 def test_damage_stops_it_or_is_skipped_by_name(tmp_path):
-    episodes = [episode(n, 3) for n in range(4)]
+    episodes = [episode(n, 3) for n in range(6)]
     episodes[2].steps["observation"]["image"] = [b"\x89PNG cut"] * 3
     folder = rb.write_rlds(tmp_path / "source", episodes, name="toy", shard_bytes=1)
     with pytest.raises(rb.DataError, match=r"00002, record 0.*observation/image.*skip_bad"):
-        convert(folder, tmp_path / "out", fps=5, workers=2)
+        convert(folder, tmp_path / "out", fps=5, workers=5, keep=lambda e: True)
     assert not (tmp_path / "out").exists()
-    report = convert(folder, tmp_path / "out", fps=5, skip_bad=True)
-    assert report.written == 3 and report.skipped[0].startswith("train episode 2: ")
+    report = convert(folder, tmp_path / "out", fps=5, skip_bad=True, overwrite=True)
+    assert report.written == 5 and report.skipped[0].startswith("train episode 2: ")
 
 
 def test_the_command_line(source, tmp_path, capsys):

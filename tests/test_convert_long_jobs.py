@@ -24,10 +24,11 @@ def expected(source, tmp_path_factory):
     return files(out)
 
 
+@pytest.mark.parametrize("count", [2, 5], ids=["threads", "processes"])
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
-def test_the_same_command_resumes_to_the_same_bytes(source, expected, tmp_path, how):
+def test_the_same_command_resumes_to_the_same_bytes(source, expected, tmp_path, how, count):
     out, units = tmp_path / "out", tmp_path / "out.partial/units"
-    command = [sys.executable, "-m", "rlds_bridge", "convert", source, out, "--fps", "10", "--workers", "2"]
+    command = [sys.executable, "-m", "rlds_bridge", "convert", source, out, "--fps", "10", "--workers", str(count)]
     with subprocess.Popen(
         command, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(2, signal.SIG_DFL)
     ) as process:
@@ -38,7 +39,8 @@ def test_the_same_command_resumes_to_the_same_bytes(source, expected, tmp_path, 
         process.send_signal(how)
         assert b"Traceback" not in process.communicate(timeout=60)[1]
     assert process.returncode and not out.exists() and not list(tmp_path.rglob("info.json"))
-    assert len(workers) >= 2 and all(w.status() == psutil.STATUS_ZOMBIE for w in psutil.wait_procs(workers, 5)[1])
+    assert (len(workers) >= count) == (count == 5)
+    assert all(w.status() == psutil.STATUS_ZOMBIE for w in psutil.wait_procs(workers, 5)[1])
     with pytest.raises(rb.ConfigError, match="other options or data"):
         rb.convert(source, out, fps=20)
     done = len(list(units.glob("*.zip")))

@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--skip-bad", action="store_true", help="leave damaged episodes out, and list them")
     add("--overwrite", action="store_true", help="replace a LeRobot dataset at DST, once the new one is whole")
     add("--dry-run", action="store_true", help="print the mapping and write nothing")
-    add("--workers", type=int, metavar="N", help="default: one process per core")
+    add("--workers", type=int, metavar="N", help="default: one per core")
     add("--ray", metavar="ADDRESS", help="run on this Ray cluster, whose nodes must see SRC at the same path")
 
 

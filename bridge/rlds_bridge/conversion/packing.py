@@ -22,7 +22,7 @@ from rlds_bridge.schema import ImageSpec
 from rlds_bridge.tree import flatten
 
 
-def pack(steps: Steps, episode: Episode, mapping: Mapping, fps: Fraction) -> Packed:
+def pack(steps: Steps, episode: Episode, mapping: Mapping, fps: Fraction, where: str) -> Packed:
     stored = flatten(episode.metadata)
     packed = Packed(steps.tasks, metadata={f"metadata/{key}": _plain(stored[key]) for key in mapping.metadata})
     for key, feature in mapping.routes:
@@ -37,7 +37,7 @@ def pack(steps: Steps, episode: Episode, mapping: Mapping, fps: Fraction) -> Pac
             else:
                 packed.columns[feature.name] = _column(feature, values)
         except DataError as error:
-            raise DataError(f"{key!r}: {error}") from None
+            raise DataError(f"{where}, {key!r}: {error}") from None
     return packed
 
 
@@ -73,7 +73,7 @@ def _frames(feature: Feature, values: Any, counts: PixelCounts) -> Iterator[NDAr
             )
         if not feature.depth_unit and pixels.shape[2] != 3:
             pixels = pixels[..., [0, 0, 0] if pixels.shape[2] < 3 else [0, 1, 2]]
-        counts.add(pixels := np.ascontiguousarray(pixels))
+        counts.add(pixels := pixels.ravel().reshape(pixels.shape))  # C strides, also along an axis of 1
         yield pixels
 
 

@@ -74,7 +74,7 @@ def convert(
         keep: Whether to convert an episode, as stored.
         overwrite: Replace a LeRobot dataset at `destination`, once the new one is whole.
         dry_run: Only work out the mapping.
-        workers: Processes; by default one per core. With `ray`, a cluster's address, its CPUs instead.
+        workers: Episodes encoded at a time; by default one per core. With `ray`, a cluster's address, its CPUs instead.
     """
     require(workers is None or workers >= 1, f"workers is 1 or more; found {workers}.")
     chosen = None if episodes is None else frozenset(map(int, episodes))

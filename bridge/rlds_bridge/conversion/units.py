@@ -65,8 +65,7 @@ class Job:
             episode, steps = read_record(self.schema, self.reader, unit.shard, record)
             if isinstance(steps, str):
                 return Outcome(None, f"{label}: {steps}")
-            with recipe_errors(f"{unit.shard.path}, record {record}"):
-                packed = pack(steps, episode, self.mapping, self.fps)
+            packed = pack(steps, episode, self.mapping, self.fps, f"{unit.shard.path}, record {record}")
         except DataError as error:
             if not self.skip_bad:
                 raise

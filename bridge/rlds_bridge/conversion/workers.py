@@ -1,4 +1,4 @@
-"""Running units: here, in processes on this machine, or on a Ray cluster."""
+"""Running units: in threads, in processes, or on a Ray cluster."""
 
 import contextlib
 import itertools
@@ -7,7 +7,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
 
 from rlds_bridge.conversion.units import Job, Unit
@@ -15,16 +15,16 @@ from rlds_bridge.errors import BridgeError, ConfigError
 
 _Submit = Callable[[Unit], Future[Any]]
 _RETRIES = 5
+_MOST_THREADS = 4  # threads start at once, but about a tenth of the work holds the GIL
 
 
 def run_units(
     job: Job, units: Mapping[int, Unit], workers: int, ray: str | None
 ) -> Generator[tuple[int, bytes], None, None]:
     """Each unit's number and result, as they finish."""
-    if not units or (ray is None and min(workers, len(units)) == 1):
-        yield from ((number, job.run(unit)) for number, unit in units.items())
-        return
-    with _processes(job, min(workers, len(units))) if ray is None else _cluster(job, ray) as (submit, capacity):
+    count = min(workers, len(units))
+    local = _threads if count <= _MOST_THREADS else _processes
+    with local(job, count) if ray is None else _cluster(job, ray) as (submit, capacity):
         waiting = iter(units.items())
         running: dict[Future[Any], int] = {}
         while True:
@@ -46,10 +46,19 @@ def _run(job: Job, unit: Unit) -> bytes | BridgeError:
 
 
 @contextlib.contextmanager
+def _threads(job: Job, count: int) -> Iterator[tuple[_Submit, Callable[[], int]]]:
+    pool = ThreadPoolExecutor(count)
+    try:
+        yield (lambda unit: pool.submit(job.run, unit)), lambda: count
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
 def _processes(job: Job, count: int) -> Iterator[tuple[_Submit, Callable[[], int]]]:
     import loky  # unlike multiprocessing, it sends lambdas and needs no `if __name__ == "__main__"`
 
-    pool = loky.ProcessPoolExecutor(count, initializer=_follow_parent)
+    pool = loky.ProcessPoolExecutor(count, initializer=_follow_parent, env={"OPENBLAS_NUM_THREADS": "1"})
     try:
         yield (lambda unit: pool.submit(_run, job, unit)), lambda: count
     except loky.BrokenProcessPool as error:
