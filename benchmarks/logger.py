@@ -82,26 +82,30 @@ def long_episode(frames: Iterator[Any], seconds: int) -> None:
 
 
 def many_episodes(frames: Iterator[Any], count: int) -> None:
-    print(f"{count} episodes of 2 steps, back to back")
-    times = []
-    with tempfile.TemporaryDirectory() as folder, EpisodeLogger(folder) as logger:
+    """A full folder and a new one take turns, so that the machine's drift is in both."""
+
+    def episode(logger: EpisodeLogger) -> Any:
+        marks = [time.perf_counter()]
+        logger.reset(next(frames))
+        logger.step(ACTION, next(frames))
+        logger.step(ACTION, next(frames), terminated=True)
+        marks.append(time.perf_counter())
+        logger.flush()
+        return np.diff([*marks, time.perf_counter()]) * 1000
+
+    print(f"Episodes of 2 steps, after {count} of them")
+    with tempfile.TemporaryDirectory() as root, EpisodeLogger(f"{root}/a") as full, EpisodeLogger(f"{root}/b") as new:
         for _ in range(count):
-            marks = [time.perf_counter()]
-            logger.reset(next(frames))
-            logger.step(ACTION, next(frames))
-            logger.step(ACTION, next(frames), terminated=True)
-            marks.append(time.perf_counter())
-            logger.flush()
-            times.append(np.diff([*marks, time.perf_counter()]) * 1000)
-    early, late = np.median(times[:100], axis=0), np.median(times[-100:], axis=0)
+            episode(full)
+        late, early = np.median([(episode(full), episode(new)) for _ in range(100)], axis=0)
     for at, label in enumerate(("in the control loop", "saving, in the background")):
-        row(f"{label}, last 100", f"{late[at]:.1f} ms", f"{late[at] / early[at]:.2f}x the first 100")
+        row(label, f"{late[at]:.1f} ms", f"{late[at] / early[at]:.2f}x a new folder's")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("footage", type=Path, help="a folder with two .mp4 files")
-    parser.add_argument("--long", type=int, default=600, help="seconds of the long episode")
+    parser.add_argument("--long", type=int, default=600, help="seconds of the long episode; 0 for none")
     parser.add_argument("--many", type=int, default=2000, help="episodes in one folder")
     options = parser.parse_args()
     print(machine())
@@ -113,7 +117,8 @@ def main() -> None:
     episodes(frames, "jpeg", 10, 90)
     episodes(frames, "png", 2, 90)
     many_episodes(frames, options.many)
-    long_episode(frames, options.long)
+    if options.long:
+        long_episode(frames, options.long)
 
 
 if __name__ == "__main__":

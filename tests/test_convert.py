@@ -301,3 +301,16 @@ def test_every_oxe_schema_converts(name, tmp_path):
         for actions, theirs in zip(ours, expected, strict=True):
             np.testing.assert_allclose(actions, theirs["action"], atol=1e-5)
         assert (meta(out)["fps"], meta(out)["robot_type"]) == (rb.RECIPES[name].rate, rb.RECIPES[name].robot)
+
+
+@pytest.mark.parametrize("raw", [False, True])
+def test_only_the_step_that_nobody_took_is_dropped(tmp_path, raw):
+    def take(actions, discounts, last):
+        flags = np.arange(len(actions)) == (len(actions) - 1 if last else -1)
+        return rb.Episode({"action": np.float32(actions), "discount": np.float32(discounts), "is_last": flags})
+
+    resting_at_the_end, cut_short_in_envlogger = take([1, 0, 0], [1, 0, 0], True), take([2, 0], [1, 0], False)
+    episodes = [resting_at_the_end, cut_short_in_envlogger, take([3, 4], [1, 1], True), take([0], [0], True)]
+    report = convert(rb.write_rlds(tmp_path / "source", episodes, name="toy"), tmp_path / "out", fps=5, raw=raw)
+    assert [row["action"] for row in rows(tmp_path / "out")] == [1, 0, 2, 3, 4]
+    assert report.skipped == ["train episode 3: no step of it has an action"]

@@ -199,13 +199,16 @@ class Background:
 
     def _publish(self) -> None:
         healthy = True  # after a failure, later episodes wait in their journals, which keeps their order
+        own = 0  # shards of this session; `undo` never reaches further back
         while True:
             job = self._to_publish.get()
             self._sync_journals()
             if isinstance(job, JournalFile):
                 healthy = healthy and self._guarded(self._store.publish, job.path)
+                own += 1
                 continue
-            if job.then is Then.UNDO:
+            if job.then is Then.UNDO and own:
+                own -= 1
                 healthy = healthy and not self.failure and self._guarded(self._store.take_back, self._split)
             elif job.then is Then.CLOSE:
                 break

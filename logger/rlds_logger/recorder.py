@@ -199,7 +199,8 @@ class EpisodeLogger:
         """Drop the open episode, if there is one. Nothing of it stays on disk."""
         with self._lock:
             self._check_usable()
-            self._ask(Request(then=Then.DISCARD), forget=True)
+            request, self._take = self._background.submit(Request(then=Then.DISCARD)), None
+            self._wait(request)
 
     def undo(self) -> bool:
         """Remove the episode that this logger finished last, and wait for that. False if there is none."""
@@ -208,14 +209,14 @@ class EpisodeLogger:
             if not self._finished:
                 return False
             self._finished -= 1
-            self._ask(Request(then=Then.UNDO))
+            self._wait(self._background.submit(Request(then=Then.UNDO)))
             return True
 
     def flush(self) -> None:
         """Wait until every finished episode is in the dataset, and every step so far is safe from a power cut."""
         with self._lock:
             self._check_usable()
-            self._ask(Request(then=Then.FLUSH))
+            self._wait(self._background.submit(Request(then=Then.FLUSH)))
 
     def close(self) -> None:
         """Save the open episode, wait for everything, and unlock the folder. Calling it again does nothing."""
@@ -286,31 +287,25 @@ class EpisodeLogger:
             if self._layout is None:
                 self._layout, self._header = layout, journal.Header(*self._identity, layout.schema).record()
             request = Request([*records, (ending, [])] if ending else records, None if take.steps else self._header)
-            take.step_values, take.episode_values, self._instruction = (
-                step_values,
-                episode_values,
-                moment.instruction or "",
-            )
-            take.steps += 1
             if ending and not hold:
                 request.then = Then.SAVE
-                self._finished += 1
+            # Before our own state changes: if Ctrl-C came between, the journal must not be the one behind.
+            self._background.submit(request)
+            take.step_values, take.episode_values, take.steps = step_values, episode_values, take.steps + 1
+            self._instruction = moment.instruction or ""
+            if request.then is Then.SAVE:
+                self._take, self._finished = None, self._finished + 1
             if ending:
-                self._ask(request, forget=not hold)
-            else:
-                self._background.submit(request)
+                self._wait(request)
 
     def _end(self, ending: bytes | None) -> None:
-        if self._take and self._take.steps:
+        take, self._take = self._take, None
+        if take and take.steps:
             self._finished += 1
-            self._ask(Request([(ending, [])] if ending else [], then=Then.SAVE), forget=True)
-        self._take = None
+            self._wait(self._background.submit(Request([(ending, [])] if ending else [], then=Then.SAVE)))
 
-    def _ask(self, request: Request, forget: bool = False) -> None:
-        """Wait for a request. Once an episode's end is in its journal, no kill can lose it."""
-        self._background.submit(request)
-        if forget:
-            self._take = None
+    def _wait(self, request: Request) -> None:
+        """Once an episode's end is in its journal, no kill can lose it."""
         self._background.wait(request)
         self._raise_failure()
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
@@ -14,7 +14,7 @@ from rlds_bridge.errors import ConfigError, DataError, require
 from rlds_bridge.index.fingerprint import fingerprint
 from rlds_bridge.lerobot.features import plain_rate
 from rlds_bridge.oxe.catalogue import RECIPES
-from rlds_bridge.oxe.infer import default_recipe
+from rlds_bridge.oxe.infer import default_recipe, without_actionless_end
 from rlds_bridge.oxe.recipe import Recipe
 from rlds_bridge.rlds.folder import Folder
 from rlds_bridge.rlds.notes import read_notes
@@ -57,6 +57,8 @@ def make_plan(folder: Folder, split: str, options: Options, skip_bad: bool) -> P
     fps = Fraction(str(rate)).limit_denominator(10_000)
     # A built-in recipe has its own way with the last step, which is Octo's.
     trims = options.raw or origin != "built-in"
+    if recipe and recipe.transform is without_actionless_end:
+        recipe = replace(recipe, transform=None)  # the reader does that, and counts it
     reader = Reader(
         options, None if options.raw else recipe, trims, _success_key(folder) if options.success_only else None
     )

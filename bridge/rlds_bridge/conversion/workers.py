@@ -58,7 +58,9 @@ def _threads(job: Job, count: int) -> Iterator[tuple[_Submit, Callable[[], int]]
 def _processes(job: Job, count: int) -> Iterator[tuple[_Submit, Callable[[], int]]]:
     import loky  # unlike multiprocessing, it sends lambdas and needs no `if __name__ == "__main__"`
 
-    pool = loky.ProcessPoolExecutor(count, initializer=_follow_parent, env={"OPENBLAS_NUM_THREADS": "1"})
+    pool = loky.ProcessPoolExecutor(
+        count, initializer=_follow, initargs=[os.getpid()], env={"OPENBLAS_NUM_THREADS": "1"}
+    )
     try:
         yield (lambda unit: pool.submit(_run, job, unit)), lambda: count
     except loky.BrokenProcessPool as error:
@@ -69,9 +71,8 @@ def _processes(job: Job, count: int) -> Iterator[tuple[_Submit, Callable[[], int
         pool.shutdown(kill_workers=True)
 
 
-def _follow_parent() -> None:
+def _follow(parent: int) -> None:
     """Leave Ctrl-C to the parent, and end when it does, even if it is killed."""
-    parent = os.getppid()
 
     def watch() -> None:
         while os.getppid() == parent:

@@ -28,10 +28,13 @@ def default_recipe(folder: Folder) -> Recipe:
 def without_actionless_end(episode: Episode) -> Episode:
     """Recorders keep the final observation in a last step whose action is zeros, which nobody took."""
     steps = episode.steps
-    if "is_last" not in steps or not steps["is_last"][-1]:
+    # envlogger does not set `is_last` on an episode that a reset cut short, but does zero the discount.
+    if not np.all(steps.get("is_last", [False])[-1]) and np.any(steps.get("discount", [1])[-1]):
         return episode
-    actions = [leaf for leaf in _under("action", flatten(steps)).values() if leaf.dtype.kind in "biuf"]
-    return episode if any(np.any(leaf[-1]) for leaf in actions) else Episode(take(steps, slice(-1)), episode.metadata)
+    actions = [leaf for leaf in _under("action", flatten(steps)).values() if isinstance(leaf, np.ndarray)]
+    if not actions or any(np.any(leaf[-1]) for leaf in actions if leaf.dtype.kind in "biuf"):
+        return episode
+    return Episode(take(steps, slice(-1)), episode.metadata)
 
 
 def _from_schema(folder: Folder, rate: float | None) -> Recipe:
