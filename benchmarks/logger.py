@@ -34,7 +34,18 @@ def footage(folder: Path) -> Iterator[dict[str, Any]]:
     return itertools.cycle([{"image": a, "wrist_image": b, "state": ACTION} for a, b in zip(*cameras, strict=False)])
 
 
-def paced(logger: EpisodeLogger, frames: Iterator[Any], steps: int) -> Iterator[float]:
+class CopyOnly:
+    """The least that any recorder must do in a step. Its tail is the machine's own jitter."""
+
+    def reset(self, observation: dict[str, Any]) -> None:
+        self._buffers = {key: value.copy() for key, value in observation.items()}
+
+    def step(self, action: Any, observation: dict[str, Any], reward: float, terminated: bool) -> None:
+        for key, value in observation.items():
+            self._buffers[key][...] = value
+
+
+def paced(logger: EpisodeLogger | CopyOnly, frames: Iterator[Any], steps: int) -> Iterator[float]:
     """Milliseconds in each `step` of one episode. The last one ends it."""
     logger.reset(next(frames))
     start = time.perf_counter()
@@ -59,6 +70,8 @@ def episodes(frames: Iterator[Any], image_format: Any, count: int, steps: int) -
         cores = (time.process_time() - cpu) / (time.perf_counter() - wall)
     within, ends = times[:, :-1], times[:, -1]
     row("step", f"p99 {np.quantile(within, 0.99):.2f} ms", f"median {np.median(within):.2f}, worst {within.max():.1f}")
+    bare = np.array([list(paced(CopyOnly(), frames, steps)) for _ in range(count)])
+    row("only copying the frames", f"p99 {np.quantile(bare, 0.99):.2f} ms", f"median {np.median(bare):.2f}")
     row("the step that ends an episode", f"worst {ends.max():.1f} ms", f"median {np.median(ends):.1f}")
     row("CPU, all threads", f"{cores:.2f} cores", f"{cores / floor:.2f}x the encoding alone; {len(caught)} warnings")
 

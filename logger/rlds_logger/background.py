@@ -12,7 +12,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from rlds_bridge.cores import usable_cores
@@ -59,7 +59,8 @@ class Background:
         self.notices: collections.deque[str] = collections.deque()
         self._waiting: collections.deque[Request] = collections.deque()
         self._to_encode: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
-        self._to_write: queue.SimpleQueue[Request] = queue.SimpleQueue()
+        self._inbox: collections.deque[Request] = collections.deque()
+        self._hurry: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._to_publish: queue.SimpleQueue[JournalFile | Request] = queue.SimpleQueue()
         self._to_sync: list[JournalFile] = []
         self._syncing = threading.Lock()
@@ -94,13 +95,13 @@ class Background:
         return waited
 
     def submit(self, request: Request) -> Request:
-        if request.records:
-            self._to_encode.put(request)
-        self._to_write.put(request)
+        """The writer polls for it. Waking a thread from here would now and then cost milliseconds."""
+        self._inbox.append(request)
         self._waiting.append(request)
         return request
 
     def wait(self, request: Request) -> None:
+        self._hurry.put(None)
         while not (request.done.wait(10 * _POLL) or self.finished):
             pass
 
@@ -108,7 +109,7 @@ class Background:
         """Save the open episode and stop. Safe to repeat, and from a signal handler or a finaliser."""
         if self.finished or not self.is_ours:
             return
-        self._to_write.put(Request(then=Then.CLOSE))
+        self._inbox.append(Request(then=Then.CLOSE))
         # Polling takes no lock that the code this call interrupted might hold.
         while not self.finished and threading.current_thread() not in self._threads:
             time.sleep(_POLL)
@@ -139,12 +140,23 @@ class Background:
             self._guarded(encode, request)
             request.encoded.set()
 
+    def _encoded_in_order(self) -> Iterator[Request]:
+        pending: collections.deque[Request] = collections.deque()
+        while True:
+            while self._inbox:
+                pending.append(self._inbox.popleft())
+                if pending[-1].records:
+                    self._to_encode.put(pending[-1])
+            if not pending:
+                with contextlib.suppress(queue.Empty):
+                    self._hurry.get(timeout=_POLL)
+            elif not pending[0].records or pending[0].encoded.wait(_POLL):
+                yield pending.popleft()
+
     def _write(self) -> None:
         healthy = True
-        while True:
-            request = self._to_write.get()
+        for request in self._encoded_in_order():
             if request.records:
-                request.encoded.wait()
                 healthy = healthy and bool(request.data)
             # After a gap or a torn record, more would be wrong. Recovery takes what is there.
             healthy = healthy and self._guarded(self._apply, request)
