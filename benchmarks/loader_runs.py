@@ -104,8 +104,8 @@ def memory(corpus: str, seconds: float) -> list[float]:
 
 
 def index(corpus: str) -> dict[str, float]:
+    from rlds_bridge.datasets import open_folder
     from rlds_bridge.index.build import load_index
-    from rlds_bridge.rlds.folder import open_folder
 
     start = time.perf_counter()
     for name in pretraining.NAMES:

@@ -71,7 +71,7 @@ def test_a_missing_shard_is_refused_on_opening(tmp_path):
 def test_records_that_the_metadata_omits_are_mentioned(tmp_path):
     shard = write(tmp_path, [2]) / "toy-train.tfrecord-00000"
     shard.write_bytes(shard.read_bytes() * 2)
-    with pytest.warns(UserWarning, match="holds 2 records but dataset_info.json lists 1"):
+    with pytest.warns(UserWarning, match="bytes beyond the 1 records that dataset_info.json lists"):
         list(rb.open_dataset(shard.parent))
 
 

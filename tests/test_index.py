@@ -18,7 +18,7 @@ SCRIPT = """
 import os, signal, sys
 from rlds_bridge import Recipe
 from rlds_bridge.index.build import load_index
-from rlds_bridge.rlds.folder import open_folder
+from rlds_bridge.datasets import open_folder
 
 def note(episode):
     number = int(episode.steps["action"][0, 0])

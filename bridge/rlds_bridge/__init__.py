@@ -31,7 +31,9 @@ if TYPE_CHECKING:
     )
     from rlds_bridge.images.resize import resize_image
     from rlds_bridge.loader.dataset import TorchRLDSDataset
+    from rlds_bridge.loader.lerobot_stream import LeRobotStream
     from rlds_bridge.loader.pipeline import Camera, Filter, Goal, ImageDropout, Paraphrase, Pipeline, Source, oxe_mix
+    from rlds_bridge.merging.run import merge
 
 __all__ = [
     "RECIPES",
@@ -47,6 +49,7 @@ __all__ = [
     "Goal",
     "ImageDropout",
     "ImageSpec",
+    "LeRobotStream",
     "Paraphrase",
     "Pipeline",
     "RandomBrightness",
@@ -66,13 +69,20 @@ __all__ = [
     "TextSpec",
     "TorchRLDSDataset",
     "convert",
+    "merge",
     "open_dataset",
     "oxe_mix",
     "resize_image",
     "write_rlds",
 ]
 
-_SLOW_MODULES = {"convert": "conversion.run", "TorchRLDSDataset": "loader.dataset", "resize_image": "images.resize"}
+_SLOW_MODULES = {
+    "convert": "conversion.run",
+    "merge": "merging.run",
+    "LeRobotStream": "loader.lerobot_stream",
+    "TorchRLDSDataset": "loader.dataset",
+    "resize_image": "images.resize",
+}
 
 
 def __getattr__(name: str) -> Any:

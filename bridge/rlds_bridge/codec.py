@@ -9,19 +9,22 @@ import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image
 
-from rlds_bridge import varint
+from rlds_bridge import limits, varint
 from rlds_bridge.errors import DataError
 from rlds_bridge.schema import ImageSpec, LeafSpec, TensorSpec
 
 JPEG_QUALITY = 95  # TensorFlow's default, and what prepared OXE copies use
 _JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG"
-_PILLOW_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_IMAGE_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+PILLOW_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _DEEP_FORMATS = {1: "gray16be", 2: "ya16be", 3: "rgb48be", 4: "rgba64be"}
 
 
 def decode(spec: LeafSpec, data: bytes) -> NDArray[Any]:
     if isinstance(spec, TensorSpec):
         return _decode_tensor(spec, data)
+    if is_tiff(data):
+        return _decode_tiff(data, spec.dtype)
     if spec.dtype == "float32":
         # TFDS spreads the four bytes of each float over the channels of an RGBA PNG.
         return decode_image(data, 4).view(np.float32)
@@ -40,6 +43,11 @@ def is_image(data: bytes) -> bool:
     return data.startswith((_JPEG, _PNG))
 
 
+def is_tiff(data: bytes) -> bool:
+    """LeRobot keeps depth images so."""
+    return data.startswith((b"II*\0", b"MM\0*"))
+
+
 def is_deep(data: bytes) -> bool:
     """Whether this is a PNG with 16 bits a channel."""
     return data.startswith(_PNG) and data[24:25] == b"\x10"
@@ -56,9 +64,9 @@ def decode_image(data: bytes, channels: int | None, *, deep: bool = False) -> ND
             return pixels if deep else (pixels >> 8).astype(np.uint8)
         else:
             with Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "BMP", "GIF")) as image:
-                mode = _PILLOW_MODES[channels or (3 if image.mode == "P" else len(image.getbands()))]
+                mode = PILLOW_MODES[channels or (3 if image.mode == "P" else len(image.getbands()))]
                 pixels = np.atleast_3d(np.array(image if image.mode == mode else image.convert(mode)))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except _IMAGE_ERRORS as error:
         raise DataError(f"the {len(data)} stored bytes are not a whole JPEG or PNG ({error})") from None
     return pixels.astype(np.uint16) * np.uint16(257) if deep else pixels
 
@@ -66,6 +74,15 @@ def decode_image(data: bytes, channels: int | None, *, deep: bool = False) -> ND
 def decode_jpeg(data: bytes, colorspace: str) -> NDArray[np.uint8]:
     # The fast DCT is TensorFlow's default. Like it, forgive stray bytes but not a missing end.
     return simplejpeg.decode_jpeg(data, colorspace, fastdct=True, strict=not data.endswith(b"\xff\xd9"))
+
+
+def _decode_tiff(data: bytes, dtype: str) -> NDArray[Any]:
+    try:
+        with Image.open(io.BytesIO(data), formats=("TIFF",)) as image:
+            limits.check_pixels(*image.size)
+            return np.atleast_3d(np.array(image)).astype(dtype, casting="safe")
+    except (*_IMAGE_ERRORS, TypeError) as error:
+        raise DataError(f"the {len(data)} stored bytes are not a whole TIFF of {dtype} ({error})") from None
 
 
 def _decode_deep_png(data: bytes, channels: int | None) -> NDArray[np.uint16]:

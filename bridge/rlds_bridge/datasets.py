@@ -1,15 +1,75 @@
-"""Opening a dataset by its path."""
+"""Opening a dataset by its path, whichever format it has."""
 
-from rlds_bridge.rlds.folder import open_folder
-from rlds_bridge.rlds.reader import RldsDataset
-from rlds_bridge.storage.files import PathLike
+from collections.abc import Iterable, Sequence
+
+from rlds_bridge.errors import DataError, choices
+from rlds_bridge.folder import Folder
+from rlds_bridge.reader import Dataset
+from rlds_bridge.rlds.folder import INFO_NAME, newest_version, open_rlds
+from rlds_bridge.storage.files import Location, PathLike, location, subfolders
+
+_LEROBOT_INFO = "meta/info.json"
+_DEEPEST = 3
 
 
-def open_dataset(path: PathLike, split: str = "train", *, skip_bad: bool = False) -> RldsDataset:
+def open_dataset(path: PathLike, split: str = "train", *, skip_bad: bool = False) -> Dataset:
     """A sequence of `Episode`, which also has `.name`, `.schema` and `.skipped`.
 
-    `path` is a dataset's folder or one of its version folders. `split` is a TFDS expression such as
-    "train[:95%]", "train+val" or "all". A missing shard is refused here and a damaged record when it is
+    `path` is the folder or URL of an RLDS or LeRobot dataset. `split` is a TFDS expression such as
+    "train[:95%]", "train+val" or "all". A missing file is refused here and a damaged episode when it is
     read, with a `DataError`. `skip_bad` instead reads everything now and leaves out what is damaged.
     """
-    return RldsDataset(open_folder(path), split, skip_bad)
+    return Dataset(open_folder(path, skip_bad), split, skip_bad)
+
+
+def open_folder(path: PathLike | Location, lenient: bool = False, wanted: Sequence[int] | None = None) -> Folder:
+    given = location(path)
+    if (root := _root(given)) is None:
+        raise DataError(_why_not(given))
+    if (root / INFO_NAME).exists():
+        return open_rlds(root)
+    from rlds_bridge.lerobot.folder import open_lerobot  # Arrow is slow to import
+
+    return open_lerobot(root, lenient, wanted)
+
+
+def open_folders(paths: Iterable[tuple[PathLike | Location, bool]]) -> list[Folder]:
+    """Every folder, lenient or not, or every reason why not, before hours go into indexing the first."""
+    folders, faults = [], []
+    for path, lenient in paths:
+        try:
+            folders.append(open_folder(path, lenient))
+        except DataError as error:
+            faults.append(str(error))
+    if faults:
+        raise DataError("\n".join(faults))
+    return folders
+
+
+def is_dataset(folder: Location) -> bool:
+    return _root(folder) is not None
+
+
+def datasets_under(parent: Location, depth: int = _DEEPEST) -> list[Location]:
+    found = []
+    for child in subfolders(parent) if depth else ():
+        if not child.name.endswith(".partial"):
+            found += [child] if is_dataset(child) else datasets_under(child, depth - 1)
+    return found
+
+
+def _root(folder: Location) -> Location | None:
+    if (folder / INFO_NAME).exists() or (folder / _LEROBOT_INFO).exists():
+        return folder
+    return newest_version(folder)
+
+
+def _why_not(folder: Location) -> str:
+    if children := datasets_under(folder, 2):
+        return f"{folder} is not a dataset, but holds some. Name one of: {', '.join(map(str, children[:100]))}."
+    if folder.name in (nearby := [path.name for path in subfolders(folder.parent)]):
+        cure = "Give the folder that has one, or if a recorder was killed here, run `rlds-logger recover`."
+        return f"{folder} is not a dataset: it has no {INFO_NAME}, {_LEROBOT_INFO} or version folder. {cure}"
+    if folder.exists():
+        return f"{folder} is a file. Give the dataset's folder, which has {INFO_NAME} or {_LEROBOT_INFO}."
+    return f"{folder} is not a folder. {choices(folder.name, nearby[:200])}"

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,8 @@ from numpy.typing import DTypeLike, NDArray
 from rlds_bridge import codec
 from rlds_bridge.errors import DataError
 from rlds_bridge.schema import LeafSpec, Shape
-from rlds_bridge.storage.files import read_ranges
+from rlds_bridge.storage.files import Readable, read_ranges
+from rlds_bridge.video.file import Video
 
 _READ_TOGETHER = 32
 
@@ -25,8 +25,8 @@ class Frames:
     """
 
     _spec: LeafSpec
-    _source: Path | bytes
-    _offsets: NDArray[np.int64]
+    _source: Readable | Video
+    _offsets: NDArray[np.int64]  # in a video, frame numbers
     _sizes: NDArray[np.int64]
 
     @property
@@ -38,13 +38,16 @@ class Frames:
         return np.dtype(self._spec.dtype)
 
     def encoded(self, t: int) -> bytes:
-        """The bytes of frame `t` as they are stored."""
+        """The bytes of frame `t` as they are stored. A video's frame has none of its own, and is encoded now."""
         return stored_bytes(self[[t]])[0]
 
     def __len__(self) -> int:
         return len(self._offsets)
 
     def __iter__(self) -> Iterator[NDArray[Any]]:
+        if isinstance(self._source, Video):
+            yield from self._source.decode(self._offsets.tolist())
+            return
         for first in range(0, len(self), _READ_TOGETHER):
             for t, data in enumerate(stored_bytes(self[first : first + _READ_TOGETHER]), first):
                 yield self._decode(t, data)
@@ -54,6 +57,8 @@ class Frames:
             return np.asarray(self)[index]
         if not isinstance(index, int | np.integer):
             return replace(self, _offsets=self._offsets[index], _sizes=self._sizes[index])
+        if isinstance(self._source, Video):
+            return next(iter(self[[index]]))
         return self._decode(int(index), self.encoded(int(index)))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
@@ -76,10 +81,14 @@ class Frames:
 
 
 def stored_bytes(frames: Frames) -> list[bytes]:
-    ranges = list(zip(frames._offsets.tolist(), frames._sizes.tolist(), strict=True))
-    if isinstance(frames._source, bytes):
-        return [frames._source[offset : offset + size] for offset, size in ranges]
-    return read_ranges(frames._source, ranges)
+    if isinstance(frames._source, Video):
+        return [codec.encode(frames._spec, pixels) for pixels in frames]
+    return read_ranges(frames._source, zip(frames._offsets.tolist(), frames._sizes.tolist(), strict=True))
+
+
+def frames_of(spec: LeafSpec, images: Sequence[bytes]) -> Frames:
+    sizes = np.array([len(image) for image in images], np.int64)
+    return Frames(spec, b"".join(images), np.cumsum(sizes) - sizes, sizes)
 
 
 def object_array(items: Sequence[Any]) -> NDArray[np.object_]:

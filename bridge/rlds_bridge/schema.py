@@ -11,7 +11,8 @@ from rlds_bridge.errors import require
 Shape: TypeAlias = tuple[int | None, ...]
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-_DTYPES = ("string", "bool", *_INTEGERS, "float16", "float32", "float64")
+NUMBER_TYPES = ("bool", *_INTEGERS, "float16", "float32", "float64")
+_DTYPES = ("string", *NUMBER_TYPES)
 
 
 @dataclass(frozen=True)

@@ -26,3 +26,14 @@ def map_leaves(function: Callable[[Any], Any], tree: Mapping[str, Any]) -> Tree:
 def take(tree: Mapping[str, Any], rows: Any) -> Tree:
     """Index the first axis of every leaf."""
     return {k: take(v, rows) if isinstance(v, dict) else v[rows] for k, v in tree.items()}
+
+
+def nested(values: Mapping[str, Any], separator: str = ".") -> Tree:
+    """A name that goes on past another's, as `action.joints` past `action`, keeps the rest in one key."""
+    tree: Tree = {}
+    for name in sorted(values):
+        node, (key, *rest) = tree, name.split(separator)
+        while rest and isinstance(node.setdefault(key, {}), dict):
+            node, key, rest = node[key], rest[0], rest[1:]
+        node[separator.join([key, *rest])] = values[name]
+    return tree

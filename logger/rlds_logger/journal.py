@@ -19,7 +19,7 @@ from rlds_bridge.rlds.example import Kind
 from rlds_bridge.rlds.features import schema_from_json, schema_to_json
 from rlds_bridge.rlds.serialize import Piece
 from rlds_bridge.schema import Schema
-from rlds_bridge.storage.files import sync_folder, write_all
+from rlds_bridge.storage.writing import sync_folder, write_all
 
 VERSION = 1
 HEADER, ROW, METADATA, TERMINATED, TRUNCATED = b"H", b"R", b"M", b"T", b"E"

@@ -7,12 +7,14 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rlds_bridge.datasets import open_folder
 from rlds_bridge.errors import DataError
 from rlds_bridge.rlds import features, tfrecord
-from rlds_bridge.rlds.folder import INFO_NAME, locate, open_folder
+from rlds_bridge.rlds.folder import INFO_NAME, newest_version
 from rlds_bridge.rlds.notes import NOTES_NAME
 from rlds_bridge.rlds.record import Record
-from rlds_bridge.storage.files import PathLike, atomic_write, copy_file, local_path, sync_folder
+from rlds_bridge.storage.files import PathLike, local_path
+from rlds_bridge.storage.writing import atomic_write, copy_file, sync_folder
 from rlds_logger import journal
 from rlds_logger.store import WORKSPACE, Claim, Store
 
@@ -40,7 +42,7 @@ def recover(log_dir: PathLike) -> Recovery:
     path = dataset_folder(log_dir)
     if not (path / WORKSPACE).is_dir() and not (path / INFO_NAME).exists():
         if not path.is_dir() or any(path.iterdir()):
-            locate(path)  # raises, with what is there instead
+            open_folder(path)  # raises, with what is there instead
         return Recovery()
     with contextlib.closing(Store(path)) as store:
         return recover_store(store)
@@ -49,9 +51,8 @@ def recover(log_dir: PathLike) -> Recovery:
 def dataset_folder(log_dir: PathLike) -> Path:
     """`log_dir`, or its newest version folder if that is where a dataset is."""
     path = local_path(log_dir)
-    with contextlib.suppress(DataError):
-        return path if (path / WORKSPACE).is_dir() else locate(path)
-    return path
+    is_here = (path / WORKSPACE).is_dir() or (path / INFO_NAME).exists()
+    return path if is_here else Path(str(newest_version(path) or path))
 
 
 def recover_store(store: Store) -> Recovery:
@@ -101,7 +102,7 @@ def _adopt_unlisted(store: Store, split: str, report: Recovery) -> None:
         with contextlib.suppress(DataError):
             for span in tfrecord.spans(path):
                 with contextlib.suppress(DataError):
-                    Record(path, span).episode(store.schema)
+                    Record(*tfrecord.read(path, span), path, span.offset).episode(store.schema)
                     good.append(span)
         payload = sum(span.size for span in good)
         if payload + len(good) * tfrecord.FRAMING != path.stat().st_size:
@@ -122,7 +123,7 @@ def _adopt_unlisted(store: Store, split: str, report: Recovery) -> None:
 def set_aside(store: Store) -> Path:
     """Move the folder's dataset into a subfolder, so that another can take its place."""
     assert store.info is not None
-    name, files = store.info["name"], [shard.path for shard in open_folder(store.path).shards]
+    name, files = store.info["name"], [Path(str(shard.path)) for shard in open_folder(store.path).shards]
     files += [store.path / other for other in (features.FILE_NAME, NOTES_NAME, "metadata.json", INFO_NAME)]
     folders = (store.path / (f"previous_{name}_{n}") for n in range(1, 10**6))
     folder = next(folder for folder in folders if not folder.exists())

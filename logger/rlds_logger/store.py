@@ -7,15 +7,17 @@ the claim tells `recovery` which step came last.
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlds_bridge.errors import DataError, require
 from rlds_bridge.rlds import features, tfrecord
-from rlds_bridge.rlds.folder import GROWING_TEMPLATE, INFO_NAME, describe, open_folder, shard_name
+from rlds_bridge.rlds.folder import GROWING_TEMPLATE, INFO_NAME, describe, open_rlds, shard_name
 from rlds_bridge.rlds.notes import NOTES_NAME, Notes, read_notes, write_notes
 from rlds_bridge.schema import Schema
-from rlds_bridge.storage.files import atomic_write, copy_file, read_json, sync_folder, write_json
+from rlds_bridge.storage.files import read_json
+from rlds_bridge.storage.writing import atomic_write, copy_file, sync_folder, write_json
 from rlds_logger import journal
 from rlds_logger.assembly import Assembly
 from rlds_logger.lock import FolderLock
@@ -70,7 +72,7 @@ class Store:
         self.schema: Schema | None = None
         self.notes = Notes()
         if (self.path / INFO_NAME).exists():
-            self.schema, self.info = open_folder(self.path).schema, read_json(self.path / INFO_NAME)
+            self.schema, self.info = open_rlds(self.path).schema, read_json(self.path / INFO_NAME)
             self.notes = read_notes(self.path) or Notes()
 
     def lengths(self, split: str) -> list[int]:
@@ -157,7 +159,7 @@ class Store:
     def _annotate(self, split: str, total: int, partial: list[int], rate: float | None) -> None:
         earlier = [number for number in self.notes.recovered.get(split, []) if number < total]
         recovered = {name: marks for name, marks in {**self.notes.recovered, split: earlier + partial}.items() if marks}
-        notes = Notes(rate or self.notes.rate, recovered)
+        notes = replace(self.notes, rate=rate or self.notes.rate, recovered=recovered)
         if notes != self.notes or self.info is None or not (self.path / NOTES_NAME).exists():
             write_notes(self.path, notes)
             self.notes = notes

@@ -3,12 +3,12 @@
 import argparse
 import os
 
-from rlds_bridge.cli.recipes import add_recipe_argument, find_recipe
+from rlds_bridge.cli.arguments import add_recipe_argument, find_recipe
+from rlds_bridge.datasets import open_folders
 from rlds_bridge.index.build import load_index
 from rlds_bridge.index.layout import EMPTY, REJECTED
 from rlds_bridge.oxe.infer import default_recipe
 from rlds_bridge.oxe.mixes import MIXES
-from rlds_bridge.rlds.folder import open_folders
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +24,7 @@ def run(options: argparse.Namespace) -> None:
     if options.mix:
         paths = [os.path.join(parent, name) for parent in paths for name in MIXES[options.mix]]
     recipe = find_recipe(options.recipe) if options.recipe else None
-    for folder in open_folders(paths):
+    for folder in open_folders((path, options.skip_bad) for path in paths):
         index = load_index(folder, recipe or default_recipe(folder), skip_bad=options.skip_bad, rebuild=options.rebuild)
         status = index.episodes["status"]
         left_out = {

@@ -1,1 +1,1 @@
-"""RLDS to LeRobot: a mapping, units of work that can run anywhere, and their assembly."""
+"""From one format to the other: a mapping, units of work that can run anywhere, and their assembly."""

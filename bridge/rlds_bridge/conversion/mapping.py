@@ -10,7 +10,7 @@ from rlds_bridge.conversion.options import Options
 from rlds_bridge.conversion.steps import ACTION, DONE, STATE, TERMINATED, Steps
 from rlds_bridge.errors import choices, require
 from rlds_bridge.frames import Frames
-from rlds_bridge.lerobot.features import BOOKKEEPING, Feature
+from rlds_bridge.lerobot.features import TAKEN, Feature, check_name
 from rlds_bridge.lerobot.video import Encoding
 from rlds_bridge.oxe.recipe import Field, Recipe
 from rlds_bridge.rlds.columns import columns
@@ -25,7 +25,6 @@ _FIXED = {
     "reward": "next.reward",
     "discount": "next.discount",
 }
-_TAKEN = {"task", "language_persistent", "language_events", *(feature.name for feature in BOOKKEEPING)}
 _IMPLIED = ("is_first", "is_last", "is_terminal")
 _EXACT_IN_FLOAT32 = ("bool", "uint8", "int8", "uint16", "int16", "float16", "float32")
 
@@ -49,19 +48,22 @@ class _NotKept(Exception):
     pass
 
 
-def make_mapping(first: Steps, schema: Schema, recipe: Recipe | None, options: Options) -> Mapping:
-    """`recipe` tells cameras from depth, also when values stay raw."""
+def make_mapping(first: Steps, schema: Schema, recipe: Recipe | None, options: Options, origin: Any = None) -> Mapping:
+    """`recipe` tells cameras from depth, also when values stay raw. `origin` is what LeRobot once called each key."""
     routes: list[Route] = []
     notes: list[str] = []
     absorbed = {*_IMPLIED, first.task_key, *_absorbed(first, recipe)}
     for key, values in first.values.items():
-        if key in absorbed or (key == STATE and not values.size):
+        if (origin is not None and key not in origin) or key in absorbed or (key == STATE and not values.size):
             continue
         try:
             feature = _feature(key, values, first, recipe, options, notes)
         except _NotKept as reason:
             notes.append(f"{key} is left out: {reason}.")
             continue
+        if origin is not None:
+            names, dtype = origin[key]["names"], feature.dtype if feature.name != CAPTURE_TIME else "float64"
+            feature = replace(feature, name=origin[key]["name"], names=names and tuple(names), dtype=dtype)
         routes.append(Route(key, feature))
     metadata = {}
     for column in columns(schema):
@@ -107,7 +109,7 @@ def _feature(key: str, values: Any, first: Steps, recipe: Recipe | None, options
         names = tuple(dimension.name for dimension in vector.dimensions)
     # LeRobot feeds policies whatever starts with "observation" or "action", so the rest must not.
     name = _dotted(key)
-    if first.standard or name in _TAKEN:
+    if first.standard or name in TAKEN:
         name = f"extra.{name}"
     return Feature(_FIXED.get(key, name), _stored_dtype(dtype), array.shape[1:] or (1,), names)
 
@@ -125,11 +127,11 @@ def _camera(key: str, image: Any, is_depth: bool, options: Options, notes: list[
         raise _NotKept(f"LeRobot's colour images are uint8, and it is {image.dtype}")
     if channels in (2, 4):
         notes.append(f"The alpha channel of {key} is left out: LeRobot's cameras are RGB.")
-    if options.cameras == "images":
+    if (storage := options.cameras or "av1") == "images":
         return Feature(name, "image", (height, width, 3))
-    encoding = Encoding.for_size(options.cameras, height, width)
-    if encoding.codec != options.cameras:
-        notes.append(f"{key} is stored as H.264: {height}x{width} is too odd or too small for {options.cameras}.")
+    encoding = Encoding.for_size(storage, height, width)
+    if encoding.codec != storage:
+        notes.append(f"{key} is stored as H.264: {height}x{width} is too odd or too small for {storage}.")
     return Feature(name, "video", (height, width, 3), encoding=encoding)
 
 
@@ -146,8 +148,7 @@ def _renamed(routes: list[Route], options: Options, notes: list[str]) -> tuple[R
         if name is None:
             notes.append(f"{feature.name} is left out, as asked.")
             continue
-        require(re.fullmatch(r"[^/\\{}\x00-\x1f]+", name) and name.strip("."), f"{name!r} cannot name a feature.")
-        require(name not in _TAKEN, f"{name!r} is one of LeRobot's own columns. Choose another name.")
+        check_name(name)
         require(name not in kept, f"Two keys would both become {name!r}. Rename {key!r}.")
         kept[name] = Route(key, replace(feature, name=name))
     return tuple(kept.values())

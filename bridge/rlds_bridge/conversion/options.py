@@ -9,7 +9,7 @@ from rlds_bridge.lerobot.layouts import LAYOUTS
 from rlds_bridge.lerobot.video import CODECS
 from rlds_bridge.oxe.recipe import Recipe
 
-STORAGE = (*CODECS, "images")
+FORMATS = (*LAYOUTS, "rlds")
 
 
 @dataclass(frozen=True)
@@ -22,15 +22,17 @@ class Options:
     raw: bool
     rename: Mapping[str, str | None]
     task: str
-    cameras: str
-    episodes: frozenset[int] | None
+    cameras: str | None
+    name: str | None
     success_only: bool
     keep: Callable[[Episode], bool] | None
 
     def __post_init__(self) -> None:
-        require(self.format in LAYOUTS, f"There is no format {self.format!r}. {choices(self.format, LAYOUTS)}")
+        require(self.format in FORMATS, f"There is no format {self.format!r}. {choices(self.format, FORMATS)}")
+        storage = ("jpeg", "png") if self.format == "rlds" else (*CODECS, "images")
         require(
-            self.cameras in STORAGE, f"Cameras cannot be stored as {self.cameras!r}. {choices(self.cameras, STORAGE)}"
+            self.cameras in (None, *storage),
+            f"In {self.format}, cameras cannot be stored as {self.cameras!r}. {choices(self.cameras, storage)}",
         )
         require(self.fps is None or 0.001 <= self.fps <= 10_000, f"fps is from 0.001 to 10000; found {self.fps}.")
         require(isinstance(self.recipe, Recipe | None), f"Expected a Recipe; found {self.recipe!r}.")

@@ -11,7 +11,7 @@ from PIL import Image
 
 from rlds_bridge import codec
 from rlds_bridge.conversion.mapping import Mapping
-from rlds_bridge.conversion.steps import Steps, as_text
+from rlds_bridge.conversion.steps import Steps
 from rlds_bridge.episode import Episode
 from rlds_bridge.errors import DataError
 from rlds_bridge.frames import Frames
@@ -19,6 +19,7 @@ from rlds_bridge.lerobot import video
 from rlds_bridge.lerobot.features import Feature, Packed
 from rlds_bridge.lerobot.statistics import PixelCounts
 from rlds_bridge.schema import ImageSpec
+from rlds_bridge.text import as_text
 from rlds_bridge.tree import flatten
 
 

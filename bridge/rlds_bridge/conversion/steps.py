@@ -8,7 +8,8 @@ import numpy as np
 from rlds_bridge.conversion.options import Options
 from rlds_bridge.episode import Episode
 from rlds_bridge.oxe.infer import LANGUAGE_KEYS, without_actionless_end
-from rlds_bridge.oxe.recipe import Recipe, Standard, standardize
+from rlds_bridge.oxe.recipe import Recipe, Standard, recipe_errors, standardize
+from rlds_bridge.text import as_text
 from rlds_bridge.tree import flatten
 
 ACTION, STATE, DONE, TERMINATED = "<action>", "<state>", "<last row>", "<is_terminal>"
@@ -24,10 +25,8 @@ class Steps(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Reader:
+class Choice:
     options: Options
-    recipe: Recipe | None  # None for raw values
-    trims: bool
     success_key: str | None
 
     def refusal(self, episode: Episode) -> str | None:
@@ -38,12 +37,26 @@ class Reader:
             return "it is not a success"
         if self.options.keep and not self.options.keep(episode):
             return "keep= rejects it"
-        if self.recipe and self.recipe.keep and not self.recipe.keep(episode):
-            return "the recipe rejects it"
         return None
 
-    def read(self, stored: Episode) -> Steps | None:
-        """None if no step is left."""
+
+@dataclass(frozen=True)
+class Reader:
+    choice: Choice
+    recipe: Recipe | None  # None for raw values
+    trims: bool
+    task_key: str | None = None
+
+    def read(self, episode: Episode, where: str) -> Steps | str:
+        """The steps, or the reason to skip the episode."""
+        with recipe_errors(where):
+            if reason := self.choice.refusal(episode):
+                return reason
+            if self.recipe and self.recipe.keep and not self.recipe.keep(episode):
+                return "the recipe rejects it"
+            return self._steps(episode) or "no step of it has an action"
+
+    def _steps(self, stored: Episode) -> Steps | None:
         episode = without_actionless_end(stored) if self.trims else stored
         standard = standardize(self.recipe, episode) if self.recipe and len(episode) else None
         if not len(episode) or (self.recipe and standard is None):
@@ -58,14 +71,10 @@ class Reader:
             values[TERMINATED] = values["is_terminal"].astype(bool) | (
                 values[DONE] & bool(stored.steps["is_terminal"][-1])
             )
-        key = next(iter(standard.language), None) if standard else None
+        key = next(iter(standard.language), None) if standard else self.task_key
         key = key or next((k for name in LANGUAGE_KEYS for k in values if _is_instruction(k, name, values[k])), None)
-        tasks = [as_text(text) or self.options.task for text in values[key]] if key else [self.options.task] * count
+        tasks = [as_text(text) or self.choice.options.task for text in (values[key] if key else [""] * count)]
         return Steps(values, tasks, key, standard, len(episode) < len(stored))
-
-
-def as_text(value: str | bytes) -> str:
-    return value if isinstance(value, str) else value.decode(errors="backslashreplace")
 
 
 def _is_instruction(key: str, name: str, values: Any) -> bool:

@@ -3,22 +3,17 @@
 import io
 import json
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlds_bridge.conversion.mapping import Mapping
-from rlds_bridge.conversion.packing import pack
-from rlds_bridge.conversion.steps import Reader, Steps
 from rlds_bridge.episode import Episode
 from rlds_bridge.errors import DataError
+from rlds_bridge.folder import Shard
 from rlds_bridge.lerobot.features import Packed
-from rlds_bridge.oxe.recipe import recipe_errors
-from rlds_bridge.rlds.shard import Shard
 from rlds_bridge.schema import Schema
 
 
@@ -45,12 +40,11 @@ class Job:
     """All that a worker needs besides its unit."""
 
     schema: Schema
-    reader: Reader
-    mapping: Mapping
-    fps: Fraction
+    pack: Callable[[Episode, str], Outcome]
+    excluded: frozenset[int]
     skip_bad: bool
 
-    def run(self, unit: Unit) -> bytes:
+    def __call__(self, unit: Unit) -> bytes:
         buffer, entries = io.BytesIO(), []
         with zipfile.ZipFile(buffer, "w") as archive:  # for its checksums; nothing here is pickled
             for at, record in enumerate(unit.records):
@@ -62,23 +56,17 @@ class Job:
     def _convert(self, unit: Unit, record: int) -> Outcome:
         label = f"{unit.split} episode {unit.episode(record)}"
         try:
-            episode, steps = read_record(self.schema, self.reader, unit.shard, record)
-            if isinstance(steps, str):
-                return Outcome(None, f"{label}: {steps}")
-            packed = pack(steps, episode, self.mapping, self.fps, f"{unit.shard.path}, record {record}")
+            outcome = Outcome(None, "it is on the list of bad episodes")
+            if unit.shard.first + record not in self.excluded:
+                outcome = self.pack(unit.shard.read(record, self.schema).episode, unit.shard.where(record))
         except DataError as error:
             if not self.skip_bad:
                 raise
-            return Outcome(None, f"{label}: {error}", damaged=True)
-        packed.metadata |= {"source/split": unit.split, "source/episode": unit.episode(record)}
-        return Outcome(packed, lost_final_observation=steps.lost_final_observation)
-
-
-def read_record(schema: Schema, reader: Reader, shard: Shard, record: int) -> tuple[Episode, Steps | str]:
-    """The episode, and its steps or the reason to skip it."""
-    episode = shard.read(record, schema)[1]
-    with recipe_errors(f"{shard.path}, record {record}"):
-        return episode, reader.refusal(episode) or reader.read(episode) or "no step of it has an action"
+            outcome = Outcome(None, str(error), damaged=True)
+        if outcome.packed is None:
+            return outcome._replace(skipped=f"{label}: {outcome.skipped}")
+        outcome.packed.metadata |= {"source/split": unit.split, "source/episode": unit.episode(record)}
+        return outcome
 
 
 def outcomes(path: Path) -> Iterator[Outcome]:
@@ -112,4 +100,4 @@ def _load(archive: zipfile.ZipFile, entry: dict[str, Any]) -> Packed:
         return np.load(io.BytesIO(archive.read(value["array"]))) if "array" in value else archive.read(value["bytes"])
 
     columns, pixels = ({key: get(value) for key, value in entry[part].items()} for part in ("columns", "pixels"))
-    return Packed(entry["tasks"], columns, pixels, entry["metadata"])
+    return Packed(entry["tasks"], columns, pixels, metadata=entry["metadata"])

@@ -17,12 +17,12 @@ RUN = 16
 _OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": True, "error_model": "numpy"}
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], **changes: Any) -> Any:
     """Compile on first use, release the GIL, and keep the machine code for later processes."""
     try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
+        return numba.njit(cache=True, **_OPTIONS | changes)(function)
     except RuntimeError:  # no writable folder for numba's cache
-        return numba.njit(**_OPTIONS)(function)
+        return numba.njit(**_OPTIONS | changes)(function)
 
 
 def helper(function: Callable[..., Any]) -> Any:

@@ -1,35 +1,27 @@
 """Finding a dataset's index in the cache, or building it there."""
 
-import contextlib
-import hashlib
 import math
-import os
-import re
 import shutil
-import sys
 import threading
-from collections.abc import Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
 from rlds_bridge.cores import usable_cores
 from rlds_bridge.errors import ConfigError, DataError
+from rlds_bridge.folder import SKIP_HINT, Folder, Shard
 from rlds_bridge.index.fingerprint import fingerprint
 from rlds_bridge.index.layout import EMPTY, EPISODE, FILES, MANIFEST, REJECTED, VERSION, Layout
-from rlds_bridge.index.part import agree, finished_part, part_file, write_part
+from rlds_bridge.index.part import Job, agree, finished_part, part_file, write_part
 from rlds_bridge.index.table import Index
 from rlds_bridge.oxe.recipe import Recipe
-from rlds_bridge.rlds.folder import Folder
-from rlds_bridge.rlds.shard import SKIP_HINT, Shard
 from rlds_bridge.sampling.statistics import Statistics, VectorStatistics, to_json
-from rlds_bridge.storage.cache import cache_folder
-from rlds_bridge.storage.files import atomic_write, blocks, write_json
+from rlds_bridge.storage.cache import building, cache_entry
+from rlds_bridge.storage.writing import atomic_write, blocks, write_json
 from rlds_bridge.summary import Summary
 
 _MOST_THREADS = 16  # parsing holds the GIL, so more would only hold more episodes in memory
@@ -37,12 +29,12 @@ _MOST_THREADS = 16  # parsing holds the GIL, so more would only hold more episod
 
 def load_index(folder: Folder, recipe: Recipe, *, skip_bad: bool = False, rebuild: bool = False) -> Index:
     """The index of every split. Of several processes that want it, one builds while the others wait."""
-    name = re.sub(r"\W", "_", folder.name)[:80]
-    target = cache_folder("index") / f"{name}-{_key(folder, recipe)}"
+    folder.look_up()
+    target = cache_entry("index", folder.name, _key(folder, recipe))
     try:
         index = None if rebuild else _open(target)
         if index is None:
-            with _lock(target, folder.name):
+            with building(target, folder.name):
                 if rebuild:
                     shutil.rmtree(target, ignore_errors=True)
                 index = _open(target) or _build(target, folder, recipe, skip_bad)
@@ -58,11 +50,11 @@ def load_index(folder: Folder, recipe: Recipe, *, skip_bad: bool = False, rebuil
     return index
 
 
-def _key(folder: Folder, recipe: Recipe) -> str:
+def _key(folder: Folder, recipe: Recipe) -> object:
     images = sorted({*recipe.cameras.values(), *recipe.depth.values()})
     work = fingerprint((recipe.keep, recipe.transform, recipe.action, recipe.state, recipe.language, images))
-    data = (str(folder.path.resolve()), folder.schema, [shard.stamp() for shard in folder.shards])
-    return hashlib.sha256(repr((VERSION, work, data)).encode()).hexdigest()[:24]
+    data = (str(folder.path.resolve()), folder.schema, folder.signature, [shard.stamp() for shard in folder.shards])
+    return VERSION, work, data
 
 
 def _open(target: Path) -> Index | None:
@@ -70,20 +62,6 @@ def _open(target: Path) -> Index | None:
         return Index(target)
     except (OSError, ValueError, KeyError, TypeError):
         return None
-
-
-@contextlib.contextmanager
-def _lock(target: Path, name: str) -> Iterator[None]:
-    lock = filelock.FileLock(f"{target}.lock")  # the system releases it if its holder is killed
-    try:
-        lock.acquire(timeout=2)
-    except filelock.Timeout:
-        print(f"Waiting for another process to index {name}.", file=sys.stderr)
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _build(target: Path, folder: Folder, recipe: Recipe, skip_bad: bool) -> Index:
@@ -112,7 +90,7 @@ def _build(target: Path, folder: Folder, recipe: Recipe, skip_bad: bool) -> Inde
         )
     manifest = {
         "version": VERSION,
-        "dataset": os.fspath(folder.path),
+        "dataset": str(folder.path),
         "layout": layout.to_json(),
         "statistics": to_json(_statistics(target / "steps", layout, episodes["length"])),
         "faults": faults,
@@ -126,6 +104,7 @@ def _build(target: Path, folder: Folder, recipe: Recipe, skip_bad: bool) -> Inde
 def _index_shards(stems: list[Path], folder: Folder, recipe: Recipe, skip_bad: bool) -> list[dict[str, Any]]:
     # Threads, not processes: a recipe may be a lambda, and the caller may be one rank of many.
     stopped, counting = threading.Event(), threading.Lock()
+    job = Job(folder.schema, recipe, {video: number for number, video in enumerate(folder.videos)}, skip_bad)
     total = sum(shard.count for shard in folder.shards)
 
     def advance(count: int = 1) -> None:
@@ -138,7 +117,7 @@ def _index_shards(stems: list[Path], folder: Folder, recipe: Recipe, skip_bad: b
         if summary := finished_part(stem):
             advance(shard.count)
             return summary
-        return write_part(stem, shard, folder.schema, recipe, skip_bad, advance)
+        return write_part(stem, shard, job, advance)
 
     with (
         tqdm(total=total, desc=f"Indexing {folder.name}", unit=" episodes") as progress,

@@ -16,6 +16,7 @@ MANIFEST = "index.json"
 FILES = ("episodes", "steps", "extremes", "blobs")
 """One row per record; one per step; one per episode with steps; and the bytes that no shard holds."""
 
+FRAME_BITS = 32
 USED, EMPTY, REJECTED, DAMAGED = range(4)
 EPISODE = np.dtype([("length", "<i4"), ("checksum", "<u4"), ("blob_bytes", "<i8"), ("status", "u1"), ("has_text", "?")])
 
@@ -24,6 +25,13 @@ class ImageColumn(NamedTuple):
     key: str
     in_shard: LeafSpec
     in_blobs: LeafSpec
+    in_video: bool = False
+    """If so, an offset is the video's number in its folder, shifted by `FRAME_BITS`, plus the frame's."""
+
+
+def split_frame(offsets: list[int]) -> tuple[int, list[int]]:
+    """The video, and the frames in it."""
+    return offsets[0] >> FRAME_BITS, [offset & (2**FRAME_BITS - 1) for offset in offsets]
 
 
 @dataclass(frozen=True)
@@ -53,13 +61,16 @@ class Layout:
         return math.ceil((8 << 20) / self.step.itemsize)
 
     def to_json(self) -> dict[str, Any]:
-        images = [[key, spec_to_json(in_shard), spec_to_json(in_blobs)] for key, in_shard, in_blobs in self.images]
+        images = [
+            [key, spec_to_json(in_shard), spec_to_json(in_blobs), video]
+            for key, in_shard, in_blobs, video in self.images
+        ]
         names = ("action_shape", "action", "state", "language")
         return {**{name: getattr(self, name) for name in names}, "images": images}
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Layout":
-        specs: list[Any] = [[key, *map(spec_from_json, pair)] for key, *pair in content["images"]]
+        specs: list[Any] = [[key, *map(spec_from_json, pair), bool(video)] for key, *pair, video in content["images"]]
         return cls(
             tuple(content["action_shape"]),
             tuple(Dimension(*dimension) for dimension in content["action"]),

@@ -2,21 +2,29 @@
 
 import contextlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlds_bridge.episode import Episode
 from rlds_bridge.errors import ConfigError, DataError
+from rlds_bridge.folder import Shard, Stored
 from rlds_bridge.index.layout import DAMAGED, EMPTY, EPISODE, FILES, REJECTED, USED, Layout
 from rlds_bridge.index.rows import Rows, to_rows
 from rlds_bridge.oxe.recipe import Recipe, recipe_errors, standardize
 from rlds_bridge.rlds.columns import Column, columns
-from rlds_bridge.rlds.record import Record
-from rlds_bridge.rlds.shard import Shard
 from rlds_bridge.schema import Schema
+from rlds_bridge.video.file import Video
+
+
+class Job(NamedTuple):
+    """What all shards of a dataset are indexed with."""
+
+    schema: Schema
+    recipe: Recipe
+    videos: Mapping[Video, int]
+    skip_bad: bool
 
 
 def part_file(stem: Path, name: str) -> Path:
@@ -32,24 +40,22 @@ def finished_part(stem: Path) -> dict[str, Any] | None:
     return None
 
 
-def write_part(
-    stem: Path, shard: Shard, schema: Schema, recipe: Recipe, skip_bad: bool, advance: Callable[[], None]
-) -> dict[str, Any]:
+def write_part(stem: Path, shard: Shard, job: Job, advance: Callable[[], None]) -> dict[str, Any]:
     """Write the part's files, then its summary, which is also returned."""
-    by_key = {column.key: column for column in columns(schema)}
+    by_key = {column.key: column for column in columns(job.schema)}
     layout: Layout | None = None
     faults = []
     with contextlib.ExitStack() as stack:
         files = {name: stack.enter_context(part_file(stem, name).open("wb")) for name in FILES}
         for number in range(shard.count):
-            where = f"{shard.path}, record {number}"
+            where = shard.where(number)
             entry = np.zeros((), EPISODE)
             try:
-                record, episode = shard.read(number, schema)
-                entry["checksum"] = record.checksum
-                entry["status"], rows = _apply(recipe, record, episode, by_key, where)
+                stored = shard.read(number, job.schema)
+                entry["checksum"] = stored.checksum
+                entry["status"], rows = _apply(job, stored, by_key, where)
             except DataError as error:
-                if not skip_bad:
+                if not job.skip_bad:
                     raise
                 faults.append(str(error))
                 entry["status"], rows = DAMAGED, None
@@ -61,7 +67,7 @@ def write_part(
                 files["extremes"].write(rows.extremes.tobytes())
                 files["blobs"].write(rows.blobs)
             files["episodes"].write(entry.tobytes())
-            record = episode = rows = None  # type: ignore[assignment]  # free it before reading the next
+            stored = rows = None  # type: ignore[assignment]  # free it before reading the next
             advance()
         sizes = {name: file.tell() for name, file in files.items()}
     summary = {"layout": layout and layout.to_json(), "faults": faults, "bytes": sizes}
@@ -78,11 +84,10 @@ def agree(known: Layout | None, found: Layout, where: str) -> Layout:
     return found
 
 
-def _apply(
-    recipe: Recipe, record: Record, episode: Episode, by_key: dict[str, Column], where: str
-) -> tuple[int, Rows | None]:
+def _apply(job: Job, stored: Stored, by_key: dict[str, Column], where: str) -> tuple[int, Rows | None]:
+    recipe, episode = job.recipe, stored.episode
     with recipe_errors(where):
         if recipe.keep is not None and len(episode) and not recipe.keep(episode):
             return REJECTED, None
         standard = standardize(recipe, episode)
-        return (EMPTY, None) if standard is None else (USED, to_rows(standard, record, by_key))
+        return (EMPTY, None) if standard is None else (USED, to_rows(standard, stored.record, by_key, job.videos))

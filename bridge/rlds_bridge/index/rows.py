@@ -1,8 +1,9 @@
 """One standardised episode as rows of the index."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,11 +11,12 @@ from numpy.typing import NDArray
 from rlds_bridge import codec
 from rlds_bridge.errors import require
 from rlds_bridge.frames import Frames, stored_bytes
-from rlds_bridge.index.layout import ImageColumn, Layout
+from rlds_bridge.index.layout import FRAME_BITS, ImageColumn, Layout
 from rlds_bridge.oxe.recipe import Standard
 from rlds_bridge.rlds.columns import Column
 from rlds_bridge.rlds.record import Record
 from rlds_bridge.schema import ImageSpec, TensorSpec
+from rlds_bridge.video.file import Video
 
 _Ranges = tuple[Any, Any]
 _ANY_IMAGE = ImageSpec((None, None, None))
@@ -27,7 +29,7 @@ class Rows(NamedTuple):
     blobs: bytes
 
 
-class _Blobs:
+class Blobs:
     """An episode's bytes that are in no shard, each distinct string once."""
 
     def __init__(self) -> None:
@@ -42,15 +44,19 @@ class _Blobs:
         return [~self.offsets[string] for string in strings], [len(string) for string in strings]
 
 
-def to_rows(standard: Standard, record: Record, columns: dict[str, Column]) -> Rows:
+def to_rows(standard: Standard, record: Record | None, columns: dict[str, Column], videos: Mapping[Video, int]) -> Rows:
     action, state = standard.action.values, standard.state.values
     require(action.ndim <= 3, f"an action is a vector or a chunk of vectors; found shape {action.shape[1:]}.")
     require(state.ndim == 2, f"the state must be a vector; found shape {state.shape[1:]}.")
-    blobs = _Blobs()
+    blobs = Blobs()
     ranges = [blobs.add(texts) for texts in standard.language.values()]
     images = []
     for key, value in standard.images.items():
-        image, where = _place(key, value, record, columns.get(f"steps/{key}"), blobs)
+        if isinstance(value, Frames) and isinstance(value._source, Video) and value._source in videos:
+            image = ImageColumn(key, value._spec, value._spec, in_video=True)
+            where = videos[value._source] << FRAME_BITS | value._offsets, value._sizes
+        else:
+            image, where = _place(key, value, record, columns.get(f"steps/{key}"), blobs)
         images.append(image)
         ranges.append(where)
     layout = Layout(
@@ -68,10 +74,12 @@ def to_rows(standard: Standard, record: Record, columns: dict[str, Column]) -> R
     return Rows(layout, steps, extremes, b"".join(blobs.offsets))
 
 
-def _place(key: str, value: Any, record: Record, column: Column | None, blobs: _Blobs) -> tuple[ImageColumn, _Ranges]:
+def _place(
+    key: str, value: Any, record: Record | None, column: Column | None, blobs: Blobs
+) -> tuple[ImageColumn, _Ranges]:
     """Point into the shard where it holds these images. Those a transform computed go in the blobs."""
     if isinstance(value, Frames):
-        own = value._source == record.path
+        own = _is_in_file(record) and value._source == record.source
         ranges = (value._offsets, value._sizes) if own else blobs.add(stored_bytes(value))
         return ImageColumn(key, value._spec, value._spec), ranges
     array = np.asarray(value)
@@ -93,9 +101,9 @@ def _place(key: str, value: Any, record: Record, column: Column | None, blobs: _
     return ImageColumn(key, in_shard, in_blobs), ranges
 
 
-def _find(frames: list[bytes], record: Record, column: Column | None) -> _Ranges | None:
+def _find(frames: list[bytes], record: Record | None, column: Column | None) -> _Ranges | None:
     """The ranges of these frames in the shard. Going by content sees through slicing and in-place edits."""
-    if column is None or len(column.lengths) != 1 or isinstance(column.spec, ImageSpec):
+    if not _is_in_file(record) or column is None or len(column.lengths) != 1 or isinstance(column.spec, ImageSpec):
         return None
     stored = record.value(column)
     steps = {item if isinstance(item, bytes) else item.tobytes(): t for t, item in enumerate(stored)}
@@ -104,3 +112,7 @@ def _find(frames: list[bytes], record: Record, column: Column | None) -> _Ranges
         return None
     rows = [steps[frame] for frame in frames]
     return ranges[0][rows], ranges[1][rows]
+
+
+def _is_in_file(record: Record | None) -> TypeGuard[Record]:
+    return record is not None and not isinstance(record.source, bytes)

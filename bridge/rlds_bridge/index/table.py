@@ -23,14 +23,14 @@ class Index:
         self.layout = Layout.from_json(manifest["layout"])
         self.statistics = Statistics.from_dict(manifest["statistics"])
         self.faults: list[str] = manifest["faults"]
-        self.episodes = self._map("episodes", EPISODE)
-        self.steps = self._map("steps", self.layout.step)
-        self.extremes = self._map("extremes", self.layout.extremes)
-        self.blobs = self._map("blobs", np.dtype(np.uint8))
+        self.episodes = mapped(folder / "episodes", EPISODE)
+        self.steps = mapped(folder / "steps", self.layout.step)
+        self.extremes = mapped(folder / "extremes", self.layout.extremes)
+        self.blobs = mapped(folder / "blobs", np.dtype(np.uint8))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Index, (self.folder,)  # a spawned worker maps the same pages
 
-    def _map(self, name: str, dtype: np.dtype[Any]) -> NDArray[Any]:
-        path = self.folder / name
-        return np.asarray(np.memmap(path, dtype, "r")) if path.stat().st_size else np.empty(0, dtype)
+
+def mapped(path: Path, dtype: np.dtype[Any]) -> NDArray[Any]:
+    return np.asarray(np.memmap(path, dtype, "r")) if path.stat().st_size else np.empty(0, dtype)

@@ -1,7 +1,7 @@
 """Which file each episode goes in: many to a file in v3.0, and one to a file in v2.1."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rlds_bridge.errors import require
+from rlds_bridge.lerobot.series import DataFile, Joiner, Series, VideoFile, with_folder
 from rlds_bridge.lerobot.tables import tasks_table
-from rlds_bridge.lerobot.video import VideoFile
+from rlds_bridge.video.joining import Clip
 
 _EPISODES_PER_FILE = 1000  # rows of episode metadata held in memory
 
@@ -29,71 +30,29 @@ class Limits:
         for name, value in vars(self).items():
             require(0 < value < 1e9, f"{name} must be above 0; found {value}.")
 
-
-class _DataFile:
-    def __init__(self, path: Path) -> None:
-        self._file = path.open("wb")
-        self._writer: Any = None
-
     @property
-    def size(self) -> int:
-        return self._file.tell()
-
-    def append(self, table: Any) -> None:
-        self._writer = self._writer or pq.ParquetWriter(self._file, table.schema, use_dictionary=False)
-        self._writer.write_table(table, row_group_size=len(table))  # streaming reads an episode as one group
-
-    def close(self) -> None:
-        with self._file:
-            if self._writer:
-                self._writer.close()
-
-
-class _Series:
-    """Numbered files in numbered chunks. The next is begun when an episode would take one past its limit."""
-
-    def __init__(self, root: Path, template: str, megabytes: float, per_chunk: int, open_file: Callable[[Path], Any]):
-        self._root, self._template, self._per_chunk = root, template, per_chunk
-        self._limit, self._open_file = megabytes * 2**20, open_file
-        self._number = -1
-        self._file: Any = None
-
-    def file_for(self, size: float) -> Any:
-        if self._file is None or self._file.size + size > self._limit:
-            self.close()
-            self._number += 1
-            # LeRobot orders files by name, which goes wrong at four digits.
-            require(
-                max(self.place().values()) < 1000, "That makes over 1000 chunks or files in one. Raise the size limits."
-            )
-            self._file = self._open_file(_with_folder(self._root / self._template.format(**self.place())))
-        return self._file
-
-    def place(self, prefix: str = "") -> dict[str, int]:
-        chunk, file = divmod(self._number, self._per_chunk)
-        return {f"{prefix}chunk_index": chunk, f"{prefix}file_index": file}
-
-    def close(self) -> None:
-        file, self._file = self._file, None
-        if file:
-            file.close()
+    def data_file_bytes(self) -> int:
+        return int(self.data_file_mb * 2**20)
 
 
 class V30:
     _PLACE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
+    DATA, VIDEO = f"data/{_PLACE}.parquet", f"videos/{{video_key}}/{_PLACE}.mp4"
 
-    def __init__(self, root: Path, cameras: Sequence[str], fps: Fraction, limits: Limits, types: Mapping[str, Any]):
+    def __init__(
+        self, root: Path, cameras: Sequence[str], fps: Fraction, limits: Limits, types: Mapping[str, Any], workers: int
+    ):
         self._root, self._fps, self._limits, self._types = root, fps, limits, types
-        per_chunk = limits.files_per_chunk
-        self._data = _Series(root, f"data/{self._PLACE}.parquet", limits.data_file_mb, per_chunk, _DataFile)
-        self._meta = _Series(root, f"meta/episodes/{self._PLACE}.parquet", 0, per_chunk, _DataFile)
+        per_chunk, self._joiner = limits.files_per_chunk, Joiner(fps, workers)
+        self._data = Series(root, self.DATA, limits.data_file_mb, per_chunk, DataFile)
+        self._meta = Series(root, f"meta/episodes/{self._PLACE}.parquet", 0, per_chunk, DataFile)
         self._videos = {
-            name: _Series(
+            name: Series(
                 root / "videos" / name,
                 f"{self._PLACE}.mp4",
                 limits.video_file_mb,
                 per_chunk,
-                lambda p: VideoFile(p, fps),
+                lambda path: VideoFile(path, self._joiner.write),
             )
             for name in cameras
         }
@@ -101,18 +60,16 @@ class V30:
         self._row_type: Any = None
         self._rows = 0
 
-    def add(
-        self, entry: dict[str, Any], table: Any, videos: Mapping[str, bytes], statistics: Mapping[str, Any]
-    ) -> None:
+    def add(self, entry: dict[str, Any], table: Any, videos: Mapping[str, Clip], statistics: Mapping[str, Any]) -> None:
         self._data.file_for(table.nbytes).append(table)
         entry = {**entry, **self._data.place("data/"), "dataset_from_index": self._rows}
         entry["dataset_to_index"] = self._rows = self._rows + len(table)
-        for name, video in videos.items():
-            file = self._videos[name].file_for(len(video))
+        for name, clip in videos.items():
+            file = self._videos[name].file_for(clip.size, clip)
             entry |= self._videos[name].place(f"videos/{name}/")
-            entry[f"videos/{name}/from_timestamp"] = float(file.frames / self._fps)
-            file.append(video)
-            entry[f"videos/{name}/to_timestamp"] = float(file.frames / self._fps)
+            entry[f"videos/{name}/from_timestamp"] = float((file.frames + clip.lead) / self._fps)
+            entry[f"videos/{name}/to_timestamp"] = float((file.frames + clip.lead + len(table)) / self._fps)
+            file.append(clip)
         entry |= {f"stats/{name}/{key}": value for name, table in statistics.items() for key, value in table.items()}
         # As Arrow at once: a thousand rows of Python floats, with embeddings among them, would be large.
         if self._row_type is None:
@@ -123,19 +80,23 @@ class V30:
 
     def finish(self, tasks: Sequence[str]) -> dict[str, Any]:
         """Gives what this version adds to info.json."""
+        for series in self._videos.values():
+            series.close()
         self._write_episodes()
+        self._joiner.wait()
         self.close()
         pq.write_table(tasks_table(tasks), self._root / "meta/tasks.parquet")
         return {
             "codebase_version": "v3.0",
             "data_files_size_in_mb": self._limits.data_file_mb,
             "video_files_size_in_mb": self._limits.video_file_mb,
-            "data_path": f"data/{self._PLACE}.parquet",
-            "video_path": f"videos/{{video_key}}/{self._PLACE}.mp4" if self._videos else None,
+            "data_path": self.DATA,
+            "video_path": self.VIDEO if self._videos else None,
         }
 
     def close(self) -> None:
-        for series in (self._data, self._meta, *self._videos.values()):
+        self._joiner.close()
+        for series in (self._data, self._meta):
             series.close()
 
     def _write_episodes(self) -> None:
@@ -149,39 +110,43 @@ class V30:
 
 
 class V21:
-    _DATA = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
-    _VIDEO = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
+    DATA = "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet"
+    VIDEO = "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4"
 
-    def __init__(self, root: Path, cameras: Sequence[str], fps: Fraction, limits: Limits, types: Mapping[str, Any]):
+    def __init__(
+        self, root: Path, cameras: Sequence[str], fps: Fraction, limits: Limits, types: Mapping[str, Any], workers: int
+    ):
         self._root, self._cameras, self._per_chunk = root, cameras, limits.files_per_chunk
-        self._count = 0
+        self._joiner, self._count = Joiner(fps, workers), 0
 
-    def add(
-        self, entry: dict[str, Any], table: Any, videos: Mapping[str, bytes], statistics: Mapping[str, Any]
-    ) -> None:
+    def add(self, entry: dict[str, Any], table: Any, videos: Mapping[str, Clip], statistics: Mapping[str, Any]) -> None:
         place = {"episode_chunk": self._count // self._per_chunk, "episode_index": self._count}
-        pq.write_table(table, _with_folder(self._root / self._DATA.format(**place)))
-        for name, video in videos.items():
-            _with_folder(self._root / self._VIDEO.format(video_key=name, **place)).write_bytes(video)
+        pq.write_table(table, with_folder(self._root / self.DATA.format(**place)))
+        for name, clip in videos.items():
+            require(
+                not clip.lead, f"Episode {self._count}'s {name} starts between keyframes, which only v3.0 can hold."
+            )
+            self._joiner.write(with_folder(self._root / self.VIDEO.format(video_key=name, **place)), [clip])
         self._append("episodes", [entry])
         self._append("episodes_stats", [{"episode_index": self._count, "stats": statistics}])
         self._count += 1
 
     def finish(self, tasks: Sequence[str]) -> dict[str, Any]:
+        self._joiner.wait()
         self._append("tasks", [{"task_index": number, "task": task} for number, task in enumerate(tasks)])
         return {
             "codebase_version": "v2.1",
             "total_videos": self._count * len(self._cameras),
             "total_chunks": -(-self._count // self._per_chunk),
-            "data_path": self._DATA,
-            "video_path": self._VIDEO if self._cameras else None,
+            "data_path": self.DATA,
+            "video_path": self.VIDEO if self._cameras else None,
         }
 
     def close(self) -> None:
-        """No file stays open."""
+        self._joiner.close()
 
     def _append(self, name: str, lines: Sequence[Any]) -> None:
-        with _with_folder(self._root / f"meta/{name}.jsonl").open("a") as file:
+        with with_folder(self._root / f"meta/{name}.jsonl").open("a") as file:
             file.writelines(json.dumps(line) + "\n" for line in lines)
 
 
@@ -193,8 +158,3 @@ def _type_of(value: Any) -> Any:
     if isinstance(value, list):
         return pa.list_(_type_of(value[0] if value else ""))
     return {bool: pa.bool_(), int: pa.int64(), float: pa.float64()}.get(type(value), pa.string())
-
-
-def _with_folder(path: Path) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path

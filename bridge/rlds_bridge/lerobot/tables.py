@@ -37,9 +37,15 @@ def nested_type(dtype: str, rank: int) -> Any:
 
 
 def _array(feature: Feature, values: Any) -> Any:
+    if isinstance(values, pa.Array):
+        return values
     if feature.dtype == "image":
         return pa.array([{"bytes": image, "path": None} for image in values], _IMAGE)
-    array = pa.array(values, pa.string()) if feature.dtype == "string" else pa.array(values.ravel())
+    array = (
+        pa.array(np.asarray(values, object).ravel(), pa.string())
+        if feature.dtype == "string"
+        else pa.array(values.ravel())
+    )
     if len(feature.shape) == 1:
         return array if feature.shape == (1,) else pa.FixedSizeListArray.from_arrays(array, feature.shape[0])
     for size in reversed(feature.shape):

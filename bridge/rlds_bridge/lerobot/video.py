@@ -1,14 +1,10 @@
-"""Encoding one episode's video, and joining such videos without encoding them again.
-
-Every time here is a whole number of frames, so no rounding builds up however long a file grows.
-"""
+"""Encoding one episode's video."""
 
 import io
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
-from pathlib import Path
 from typing import Any
 
 import av
@@ -17,12 +13,11 @@ from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from rlds_bridge.errors import BridgeError
+from rlds_bridge.video.decoding import ONE_THREAD
 
 CODECS = ("av1", "h264")
 _SMALLEST_AV1 = 64  # the least that every release of SVT-AV1 takes
 _KEYFRAME_EVERY, _CRF, _AV1_PRESET = 2, 30, 12  # LeRobot's defaults
-# Later releases of PyAV convert colours in a thread per core, which every worker would do at once.
-_ONE_THREAD: dict[str, Any] = {"threads": 1} if "int threads" in (VideoReformatter.reformat.__doc__ or "") else {}
 
 
 @dataclass(frozen=True)
@@ -64,7 +59,7 @@ def encode(frames: Iterable[NDArray[np.uint8]], shape: tuple[int, ...], encoding
         try:
             for pixels in frames:
                 frame = converter.reformat(
-                    av.VideoFrame.from_numpy_buffer(pixels, "rgb24"), format=encoding.pixel_format, **_ONE_THREAD
+                    av.VideoFrame.from_numpy_buffer(pixels, "rgb24"), format=encoding.pixel_format, **ONE_THREAD
                 )
                 frame.pts, frame.time_base, given = given, 1 / fps, given + 1
                 container.mux(packets := stream.encode(frame))
@@ -75,31 +70,3 @@ def encode(frames: Iterable[NDArray[np.uint8]], shape: tuple[int, ...], encoding
     if written + len(packets) != given:
         raise BridgeError(f"{name} gave {written + len(packets)} frames for {given}. Try another codec, or images.")
     return buffer.getvalue()
-
-
-class VideoFile:
-    """An MP4 that episodes' videos are appended to."""
-
-    def __init__(self, path: Path, fps: Fraction) -> None:
-        self._fps = fps
-        self._container = av.open(str(path), "w", options={"movflags": "faststart"})
-        self._stream: Any = None
-        self.frames = self.size = 0
-
-    def append(self, video: bytes) -> None:
-        with av.open(io.BytesIO(video), "r", format="mp4") as source:
-            template = source.streams.video[0]
-            if self._stream is None:
-                self._stream = self._container.add_stream_from_template(template, opaque=True)
-                self._stream.time_base = 1 / self._fps
-            for packet in source.demux(template):
-                if packet.size:
-                    packet.stream, packet.time_base = self._stream, 1 / self._fps
-                    packet.pts = packet.dts = self.frames  # frames are never reordered
-                    packet.duration = 1
-                    self._container.mux(packet)
-                    self.frames += 1
-        self.size += len(video)
-
-    def close(self) -> None:
-        self._container.close()

@@ -11,13 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.errors import DataError, choices, require
+from rlds_bridge.folder import SKIP_HINT, Folder
 from rlds_bridge.index.build import load_index
 from rlds_bridge.index.layout import DAMAGED, EMPTY, REJECTED, ImageColumn
 from rlds_bridge.loader.pipeline import Pipeline, Source
 from rlds_bridge.oxe.infer import default_recipe
 from rlds_bridge.oxe.recipe import Dimension
-from rlds_bridge.rlds.folder import Folder
-from rlds_bridge.rlds.shard import SKIP_HINT
 from rlds_bridge.sampling.order import Numbers
 from rlds_bridge.sampling.statistics import Statistics, VectorStatistics, flat_dimensions
 
@@ -40,7 +39,8 @@ class Member:
         self.statistics = self._choose_statistics(source, like_octo)
         self.split = _split(source, folder, train)
         self.dropped: dict[str, int] = {}
-        self.shard_paths = [shard.path for shard in folder.shards]
+        self.shard_paths, self.videos = [shard.path for shard in folder.shards], folder.videos
+        self._is_rlds = folder.format == "rlds"
         self._shard_starts = np.array([shard.first for shard in folder.shards])
 
         selected = folder.select(self.split)
@@ -77,7 +77,8 @@ class Member:
 
     def where(self, number: int) -> str:
         shard = int(np.searchsorted(self._shard_starts, number, side="right")) - 1
-        return f"{self.shard_paths[shard]}, record {number - self._shard_starts[shard]}"
+        place = f"record {number - self._shard_starts[shard]}" if self._is_rlds else f"episode {number}"
+        return f"{self.shard_paths[shard]}, {place}"
 
     @property
     def blob_path(self) -> Path:

@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from rlds_bridge.datasets import open_folders
 from rlds_bridge.errors import require
 from rlds_bridge.loader.member import Member
 from rlds_bridge.loader.pipeline import Pipeline, Source
 from rlds_bridge.loader.views import resolve
-from rlds_bridge.rlds.folder import open_folders
 from rlds_bridge.sampling.order import Order
 
 _log = logging.getLogger("rlds_bridge")
@@ -22,7 +22,7 @@ class Mixture:
 
     def __init__(self, pipeline: Pipeline, *, train: bool, like_octo: bool = False) -> None:
         sources = pipeline.sources
-        folders = open_folders([source.path for source in sources])
+        folders = open_folders((source.path, source.skip_bad) for source in sources)
         names = [source.name or folder.name for source, folder in zip(sources, folders, strict=True)]
         require(len(set(names)) == len(names), f"Two sources share a name: {names}. Give each its own name=.")
         self.train, self.like_octo = train, like_octo

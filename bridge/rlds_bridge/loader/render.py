@@ -1,7 +1,6 @@
 """Reading a plan's images and decoding them into the batch's own memory."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +11,15 @@ from rlds_bridge import codec
 from rlds_bridge.errors import DataError
 from rlds_bridge.images import augment, kernel
 from rlds_bridge.images.resize import resize_depth, resize_into
+from rlds_bridge.index.layout import split_frame
 from rlds_bridge.loader.mixture import Mixture
+from rlds_bridge.loader.painting import Allocator
 from rlds_bridge.loader.plan import Plan
 from rlds_bridge.loader.views import View
 from rlds_bridge.schema import ImageSpec, LeafSpec
-from rlds_bridge.storage.files import read_ahead, read_ranges
+from rlds_bridge.storage.files import Location, read_ahead, read_ranges
 from rlds_bridge.tree import Tree, leaves, map_leaves
-
-Shapes = Sequence[tuple[tuple[int, ...], np.dtype[Any]]]
-Allocator = Callable[[Shapes], list[NDArray[Any]]]
-"""Gives one uninitialised array for each (shape, dtype)."""
-
-
-def private_memory(wanted: Shapes) -> list[NDArray[Any]]:
-    return [np.empty(shape, dtype) for shape, dtype in wanted]
+from rlds_bridge.video.file import Video
 
 
 class Canvas:
@@ -55,11 +49,16 @@ class Canvas:
                 targets = list(observation[view.key][row])
                 if view.key in task:
                     targets.append(task[view.key][row])
-                spec, stored = stored_images(self._mixture, self._plan, view, row)
+                try:
+                    spec, stored = stored_images(self._mixture, self._plan, view, row)
+                except DataError as error:
+                    spec, stored = None, [b""] * len(targets)
+                    for slot in range(len(targets)):
+                        self._give_up(view, row, slot, error)
                 parameters = self._plan.images[view.key]["parameters"][row]
                 for slot, (data, out) in enumerate(zip(stored, targets, strict=True)):
                     try:
-                        if spec is None or not data:
+                        if spec is None or not len(data):
                             out.fill(0)
                         elif view.kind == "depth":
                             _paint_depth(spec, data, out, unit_range=self._mixture.like_octo)
@@ -74,7 +73,9 @@ class Canvas:
         member = self._mixture.members[dataset]
         where = f"{member.where(member.first_number + episode)}, {view.key} of the sample at step {step}"
         if not member.skip_bad:
-            raise DataError(f"{where}: {error}. Mend the episode, or pass skip_bad=True to mask such images.")
+            raise DataError(
+                f"{where}: {str(error).rstrip('.')}. Mend the episode, or pass skip_bad=True to mask such images."
+            )
         warnings.warn(f"{where}: {error}. It is masked as padding.", stacklevel=2)
         if slot < self._mixture.pipeline.window:
             self.batch["observation"]["pad_mask_dict"][view.key][row, slot] = False
@@ -82,34 +83,40 @@ class Canvas:
             self.batch["task"]["pad_mask_dict"][view.key][row] = False
 
 
-def stored_images(mixture: Mixture, plan: Plan, view: View, row: int) -> tuple[LeafSpec | None, list[bytes]]:
-    """The bytes of one view of one sample, empty for a blank, and how they decode."""
-    spec, path, ranges = _locate(mixture, plan, view, row)
-    return spec, read_ranges(path, ranges) if spec else [b""] * len(ranges)
+def stored_images(mixture: Mixture, plan: Plan, view: View, row: int) -> tuple[LeafSpec | None, list[Any]]:
+    """The bytes of one view of one sample, empty for a blank, and how they decode. A video gives pixels."""
+    spec, source, ranges = _locate(mixture, plan, view, row)
+    if spec is None:
+        return None, [b""] * len(ranges)
+    if isinstance(source, Video):
+        decoded = iter(list(source.decode([frame for frame, size in ranges if size])))
+        return spec, [next(decoded) if size else b"" for _, size in ranges]
+    return spec, read_ranges(source, ranges)
 
 
 def announce(mixture: Mixture, plan: Plan) -> None:
     """Let the disk start on a plan's images while earlier ones are decoded."""
-    for path, ranges in _wanted(mixture, plan):
-        read_ahead(path, ranges)
-
-
-def _wanted(mixture: Mixture, plan: Plan) -> Iterator[tuple[Path, list[tuple[int, int]]]]:
     for row in range(len(plan)):
         for view in mixture.views:
-            spec, path, ranges = _locate(mixture, plan, view, row)
-            if spec:
-                yield path, [(offset, size) for offset, size in ranges if size]
+            spec, source, ranges = _locate(mixture, plan, view, row)
+            if spec and isinstance(source, Path):
+                read_ahead(source, [(offset, size) for offset, size in ranges if size])
 
 
-def _locate(mixture: Mixture, plan: Plan, view: View, row: int) -> tuple[LeafSpec | None, Path, list[tuple[int, int]]]:
+def _locate(
+    mixture: Mixture, plan: Plan, view: View, row: int
+) -> tuple[LeafSpec | None, Location | Video, list[tuple[int, int]]]:
     dataset, images = plan.sample["sample_id"][row, 0], plan.images[view.key]
     member, column = mixture.members[dataset], view.columns[dataset]
     offsets, sizes = images["offsets"][row].tolist(), images["sizes"][row].tolist()
-    spec, path = column and column[1].in_shard, member.shard_paths[plan.shards[row]]
-    if column and offsets[0] < 0:
-        spec, path, offsets = column[1].in_blobs, member.blob_path, [~offset for offset in offsets]
-    return spec if any(sizes) else None, path, list(zip(offsets, sizes, strict=True))
+    spec = column and column[1].in_shard
+    source: Location | Video = member.shard_paths[plan.shards[row]]
+    if column and column[1].in_video:
+        video, offsets = split_frame(offsets)
+        source = member.videos[video]
+    elif column and offsets[0] < 0:
+        spec, source, offsets = column[1].in_blobs, member.blob_path, [~offset for offset in offsets]
+    return spec if any(sizes) else None, source, list(zip(offsets, sizes, strict=True))
 
 
 def _copy(source: Tree, target: Tree) -> None:
@@ -120,8 +127,11 @@ def _copy(source: Tree, target: Tree) -> None:
             target[key][...] = value
 
 
-def _paint_colour(spec: LeafSpec, data: bytes, out: NDArray[np.uint8], steps: Any, parameters: Any) -> None:
-    pixels = codec.decode_image(data, 3) if isinstance(spec, ImageSpec) else codec.decode(spec, data)
+def _paint_colour(spec: LeafSpec, data: Any, out: NDArray[np.uint8], steps: Any, parameters: Any) -> None:
+    if not isinstance(data, bytes):
+        pixels = np.ascontiguousarray(data)
+    else:
+        pixels = codec.decode_image(data, 3) if isinstance(spec, ImageSpec) else codec.decode(spec, data)
     if pixels.shape != out.shape:
         resize_into(pixels, out)
         pixels = out
@@ -131,11 +141,15 @@ def _paint_colour(spec: LeafSpec, data: bytes, out: NDArray[np.uint8], steps: An
         out[...] = pixels
 
 
-def _paint_depth(spec: LeafSpec, data: bytes, out: NDArray[np.float32], *, unit_range: bool) -> None:
-    if isinstance(spec, ImageSpec) and spec.dtype != "float32":
-        stored = codec.decode_image(data, None, deep=codec.is_deep(data))
-        depth = stored / np.float32(np.iinfo(stored.dtype).max) if unit_range else stored
+def _paint_depth(spec: LeafSpec, data: Any, out: NDArray[np.float32], *, unit_range: bool) -> None:
+    is_integer_image = isinstance(spec, ImageSpec) and spec.dtype != "float32"
+    if not isinstance(data, bytes):
+        depth = data
+    elif is_integer_image and not codec.is_tiff(data):
+        depth = codec.decode_image(data, None, deep=codec.is_deep(data))
     else:
         depth = codec.decode(spec, data)
+    if is_integer_image and unit_range:
+        depth = depth / np.float32(np.iinfo(depth.dtype).max)
     depth = np.atleast_3d(depth)[..., 0].astype(np.float32)
     out[...] = depth if depth.shape == out.shape else resize_depth(depth, out.shape)

@@ -18,7 +18,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from rlds_bridge.loader.render import Shapes
+from rlds_bridge.loader.painting import Shapes
 
 _ALIGNMENT = 64
 _KEPT = 16  # more blocks than a DataLoader has in flight; beyond that the user is keeping batches

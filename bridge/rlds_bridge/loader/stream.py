@@ -1,23 +1,20 @@
-"""Item numbers in, finished batches out: planned in blocks, read ahead and painted by threads."""
+"""A mixture as a numbered sequence of samples, which are planned in blocks."""
 
-import collections
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from rlds_bridge.loader.mixture import Mixture
+from rlds_bridge.loader.painting import READ_AHEAD, Allocator, painted, private_memory
 from rlds_bridge.loader.plan import Plan, plan
-from rlds_bridge.loader.render import Allocator, Canvas, announce, private_memory
+from rlds_bridge.loader.render import Canvas, announce
 from rlds_bridge.sampling import draws
 from rlds_bridge.sampling.order import Numbers
 from rlds_bridge.tree import Tree
 
 _PLAN_BLOCK = 512  # samples planned at once, which spreads NumPy's cost per call
-_READ_AHEAD = 32  # samples announced to the disk before they are decoded: over a hundred reads in flight
-_TASK = 4  # samples a thread paints at a time: milliseconds of work, yet every batch is shared out
 
 
 @dataclass(frozen=True)
@@ -29,7 +26,7 @@ class Stream:
     endless: bool
     batch_size: int | None = None
     whole_episodes: bool = False
-    decodes: ClassVar[bool] = True
+    in_place: ClassVar[bool] = True
 
     @property
     def size(self) -> int:
@@ -49,14 +46,14 @@ class Stream:
 
     def batches(self, chunks: Iterable[Numbers], threads: int, allocate: Allocator = private_memory) -> Iterator[Tree]:
         """One batch for each chunk of item numbers. With no `threads`, the caller's does the work."""
-        plans = self.plans(chunks)
-        if threads:
-            yield from self._paint_in_threads(plans, threads, allocate)
-            return
-        for ready in _held_back(self._announced(plans, None), _READ_AHEAD):
-            canvas = Canvas(self.mixture, ready, allocate)
-            canvas.paint(range(len(ready)))
-            yield canvas.batch
+        mixture = self.mixture
+        return painted(
+            self.plans(chunks),
+            lambda p: Canvas(mixture, p, allocate),
+            lambda p: announce(mixture, p),
+            threads,
+            READ_AHEAD,
+        )
 
     def plans(self, chunks: Iterable[Numbers]) -> Iterator[Plan]:
         block: list[Numbers] = []
@@ -87,50 +84,3 @@ class Stream:
         for chunk in chunks:
             yield whole[start : start + len(chunk)]
             start += len(chunk)
-
-    def _announced(self, plans: Iterator[Plan], pool: ThreadPoolExecutor | None) -> Iterator[Plan]:
-        for coming in plans:
-            if pool:
-                pool.submit(announce, self.mixture, coming)
-            else:
-                announce(self.mixture, coming)
-            yield coming
-
-    def _paint_in_threads(self, plans: Iterator[Plan], threads: int, allocate: Allocator) -> Iterator[Tree]:
-        pool = ThreadPoolExecutor(threads, thread_name_prefix="rlds-bridge")
-        try:
-            ready = _held_back(self._announced(plans, pool), _READ_AHEAD)
-            jobs = (_Job(Canvas(self.mixture, next_plan, allocate), pool) for next_plan in ready)
-            for job in _held_back(jobs, 4 * _TASK * threads):
-                yield job.result()
-        finally:
-            pool.shutdown(wait=False)  # little is queued, and cancelling it fails at interpreter exit
-
-
-class _Job:
-    def __init__(self, canvas: Canvas, pool: ThreadPoolExecutor) -> None:
-        self._canvas = canvas
-        rows = range(len(canvas))
-        self._tasks: list[Future[None]] = [pool.submit(canvas.paint, rows[at : at + _TASK]) for at in rows[::_TASK]]
-
-    def __len__(self) -> int:
-        return len(self._canvas)
-
-    def result(self) -> Tree:
-        for task in reversed(self._tasks):  # the last first, so that this thread wakes once
-            task.result()
-        return self._canvas.batch
-
-
-def _held_back(items: Iterator[Any], samples: int) -> Iterator[Any]:
-    """Each item, once at least `samples` more have been drawn after it."""
-    queue: collections.deque[Any] = collections.deque()
-    queued = 0
-    for item in items:
-        queue.append(item)
-        queued += len(item)
-        while queued - len(queue[0]) >= samples:
-            queued -= len(queue[0])
-            yield queue.popleft()
-    while queue:
-        yield queue.popleft()

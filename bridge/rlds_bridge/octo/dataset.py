@@ -12,8 +12,9 @@ from rlds_bridge import codec
 from rlds_bridge.cores import usable_cores
 from rlds_bridge.errors import require
 from rlds_bridge.frames import object_array
+from rlds_bridge.loader.painting import Allocator, private_memory
 from rlds_bridge.loader.plan import Plan
-from rlds_bridge.loader.render import Allocator, private_memory, stored_images
+from rlds_bridge.loader.render import stored_images
 from rlds_bridge.loader.stream import Stream
 from rlds_bridge.loader.views import View
 from rlds_bridge.sampling.order import Numbers
@@ -90,7 +91,7 @@ class _Head:
 class UndecodedDataset(OctoDataset):
     """What `make_dataset_from_rlds` gives: no windows or masks, and images as their stored bytes."""
 
-    decodes = False
+    in_place = False
 
     def batches(self, chunks: Iterable[Numbers], threads: int, allocate: Allocator = private_memory) -> Iterator[Tree]:
         for plan in self.plans(chunks):
@@ -111,7 +112,10 @@ class UndecodedDataset(OctoDataset):
         stored = [stored_images(self.mixture, plan, view, row) for row in range(len(plan))]
         tensors = [codec.decode(spec, data) for spec, (data,) in stored if isinstance(spec, TensorSpec)]
         if not tensors:
-            return object_array([data for _, (data,) in stored])
+            # A video's frame has no bytes of its own.
+            return object_array(
+                [codec.encode(s, data) if s and not isinstance(data, bytes) else data for s, (data,) in stored]
+            )
         if view.kind == "image":
             return np.stack(tensors)
         return np.stack([np.atleast_3d(tensor)[..., 0] for tensor in tensors]).astype(np.float32)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlds_bridge.datasets import open_folder
 from rlds_bridge.episode import Episode
 from rlds_bridge.errors import require
 from rlds_bridge.frames import Frames, object_array
@@ -16,7 +17,6 @@ from rlds_bridge.octo.oxe import standardize_oxe
 from rlds_bridge.octo.specs import ModuleSpec
 from rlds_bridge.oxe.catalogue import RECIPES
 from rlds_bridge.oxe.recipe import Constant, Field, Recipe
-from rlds_bridge.rlds.folder import open_folder
 from rlds_bridge.sampling.statistics import Statistics
 from rlds_bridge.storage.files import PathLike
 from rlds_bridge.tree import Tree, map_leaves

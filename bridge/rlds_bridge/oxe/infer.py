@@ -7,10 +7,9 @@ import numpy as np
 
 from rlds_bridge.episode import Episode
 from rlds_bridge.errors import require
+from rlds_bridge.folder import Folder
 from rlds_bridge.oxe.catalogue import RECIPES
 from rlds_bridge.oxe.recipe import Field, Recipe
-from rlds_bridge.rlds.folder import Folder
-from rlds_bridge.rlds.notes import read_notes
 from rlds_bridge.schema import ImageSpec, TensorSpec
 from rlds_bridge.tree import flatten, take
 
@@ -19,10 +18,9 @@ LANGUAGE_KEYS = ("language_instruction", "natural_language_instruction", "langua
 
 def default_recipe(folder: Folder) -> Recipe:
     """The catalogue's recipe for this name, unless we recorded it; else one that takes the schema at its word."""
-    notes = read_notes(folder.path)
-    if notes is None and folder.name in RECIPES:
+    if folder.format == "rlds" and not folder.recorded and folder.name in RECIPES:
         return RECIPES[folder.name]
-    return _from_schema(folder, notes.rate if notes else None)
+    return _from_schema(folder)
 
 
 def without_actionless_end(episode: Episode) -> Episode:
@@ -37,9 +35,11 @@ def without_actionless_end(episode: Episode) -> Episode:
     return Episode(take(steps, slice(-1)), episode.metadata)
 
 
-def _from_schema(folder: Folder, rate: float | None) -> Recipe:
+def _from_schema(folder: Folder) -> Recipe:
     specs = dict(sorted(flatten(folder.schema.steps).items()))
     observed = _under("observation", specs)
+    if folder.from_lerobot and "observation/state" in observed:  # LeRobot says what its state is
+        observed = {key: spec for key, spec in observed.items() if key == "observation/state" or not _is_vector(spec)}
     action = [Field(key) for key, spec in _under("action", specs).items() if _is_vector(spec)]
     require(
         action,
@@ -51,8 +51,9 @@ def _from_schema(folder: Folder, rate: float | None) -> Recipe:
     depth += [key for key, spec in observed.items() if "depth" in key and len(getattr(spec, "shape", ())) == 2]
     texts = [key for key, spec in specs.items() if isinstance(spec, TensorSpec) and spec.dtype == "string"]
     return Recipe(
-        transform=without_actionless_end,
-        rate=rate,
+        transform=None if folder.from_lerobot else without_actionless_end,
+        rate=folder.rate,
+        robot=folder.robot,
         action=action,
         state=[Field(key) for key, spec in observed.items() if _is_vector(spec) and "embedding" not in key],
         cameras=_views([key for key in images if key not in depth]),
@@ -79,4 +80,4 @@ def _views(keys: list[str]) -> dict[str, str]:
     fixed = sorted(set(keys) - set(on_arm), key=lambda key: ("primary" not in key, "secondary" not in key, key))
     views = dict(zip(("primary", "secondary"), fixed, strict=False))
     views.update(zip(("wrist",), on_arm, strict=False))
-    return views | {key.removeprefix("observation/").replace("/", "_"): key for key in keys}
+    return views | {key.removeprefix("observation/").removeprefix("images/").replace("/", "_"): key for key in keys}

@@ -1,7 +1,7 @@
 """The tf.Example wire format. Written by hand because protobuf gives values but not their offsets."""
 
 import enum
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -76,9 +76,21 @@ def tag(number: int, size: int) -> bytes:
 def entry_head(key: str, kind: Kind, size: int) -> bytes:
     """What precedes a feature's values: `size` bytes of packed numbers, or of tagged byte strings."""
     head = tag(1, size) if kind != Kind.BYTES and size else b""
-    head = tag(kind, len(head) + size) + head
+    return _entry_head(key, tag(kind, len(head) + size) + head, size)
+
+
+def rekeyed(record: bytes, keys: Mapping[str, str | None]) -> list[bytes]:
+    """The record's chunks with these features renamed, or dropped for None."""
+    chunks = []
+    for key, (kind, start, end) in scan(record).items():
+        if (new := keys.get(key, key)) is not None:
+            chunks += [_entry_head(new, tag(kind, end - start) if kind else b"", end - start), record[start:end]]
+    return [tag(1, sum(map(len, chunks))), *chunks]
+
+
+def _entry_head(key: str, list_head: bytes, size: int) -> bytes:
     name = key.encode()
-    head = tag(1, len(name)) + name + tag(2, len(head) + size) + head
+    head = tag(1, len(name)) + name + tag(2, len(list_head) + size) + list_head
     return tag(1, len(head) + size) + head
 
 

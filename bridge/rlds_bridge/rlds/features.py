@@ -1,18 +1,17 @@
 """features.json to `Schema` and back."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from rlds_bridge.errors import ConfigError, DataError
 from rlds_bridge.schema import ImageSpec, Schema, SequenceSpec, Shape, Spec, TensorSpec, TextSpec
-from rlds_bridge.storage.files import read_json
+from rlds_bridge.storage.files import Location, read_json
 
 FILE_NAME = "features.json"
 _PACKAGE = "tensorflow_datasets.core.features"
 
 
-def read_schema(folder: Path) -> Schema:
+def read_schema(folder: Location) -> Schema:
     path = folder / FILE_NAME
     content = read_json(path)
     try:

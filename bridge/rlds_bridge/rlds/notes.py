@@ -2,9 +2,11 @@
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from rlds_bridge.errors import DataError
-from rlds_bridge.storage.files import read_json, write_json
+from rlds_bridge.storage.files import Location, read_json
+from rlds_bridge.storage.writing import write_json
 
 NOTES_NAME = "recording.json"
 _VERSION = 1
@@ -16,9 +18,12 @@ class Notes:
     """The intended steps per second."""
     recovered: dict[str, list[int]] = field(default_factory=dict)
     """By split, the episodes that were cut short by a crash."""
+    robot: str | None = None
+    lerobot: dict[str, Any] | None = None
+    """If it came from LeRobot, what converting it back needs: `tasks`, and by key each feature's `name` and `names`."""
 
 
-def read_notes(folder: Path) -> Notes | None:
+def read_notes(folder: Location) -> Notes | None:
     if not (path := folder / NOTES_NAME).exists():
         return None
     content = read_json(path)
@@ -27,8 +32,16 @@ def read_notes(folder: Path) -> Notes | None:
     rate, recovered = content.get("rate"), content.get("recovered", {})
     if not (rate is None or (isinstance(rate, int | float) and 0 < rate < 1e9)) or not isinstance(recovered, dict):
         raise DataError(f"{path} needs a positive number or null as 'rate' and a dict as 'recovered'; found {content}.")
-    return Notes(rate, recovered)
+    robot, origin = content.get("robot"), content.get("lerobot")
+    return Notes(rate, recovered, robot and str(robot), origin if isinstance(origin, dict) else None)
 
 
 def write_notes(folder: Path, notes: Notes) -> None:
-    write_json(folder / NOTES_NAME, {"version": _VERSION, **asdict(notes)})
+    write_json(
+        folder / NOTES_NAME,
+        {
+            "version": _VERSION,
+            "rate": None,
+            **{key: value for key, value in asdict(notes).items() if value is not None},
+        },
+    )

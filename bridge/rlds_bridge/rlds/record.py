@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,21 +11,20 @@ from rlds_bridge import codec, varint
 from rlds_bridge.episode import Episode
 from rlds_bridge.errors import DataError
 from rlds_bridge.frames import Frames, object_array
-from rlds_bridge.rlds import example, tfrecord
+from rlds_bridge.rlds import example
 from rlds_bridge.rlds.columns import Column, map_columns
 from rlds_bridge.rlds.example import Feature, Kind
 from rlds_bridge.schema import ImageSpec, Schema, TensorSpec
+from rlds_bridge.storage.files import Readable
 from rlds_bridge.tree import leaves
 
 
 class Record:
-    """Reads and checks a record. The episode it gives points into the file and holds no image bytes."""
+    """A tf.Example that lies at `offset` of `source`. Its episode points there and holds no image bytes."""
 
-    def __init__(self, path: Path, span: tfrecord.Span) -> None:
-        self.path = path
-        self._base = span.offset
-        self._data, self.checksum = tfrecord.read(path, span)
-        self._features = example.scan(self._data)
+    def __init__(self, data: bytes, checksum: int, source: Readable, offset: int) -> None:
+        self.data, self.checksum, self.source, self._base = data, checksum, source, offset
+        self._features = example.scan(self.data)
 
     def episode(self, schema: Schema) -> Episode:
         values = map_columns(self.value, schema)
@@ -45,13 +43,13 @@ class Record:
 
     def step_ranges(self, column: Column, steps: int) -> tuple[NDArray[np.int64], NDArray[np.int64]] | None:
         """Where in the file each step's value of a tensor lies, if each is one range."""
-        offsets, sizes = example.ranges(self._data, self._feature(column.key, column.kind))
+        offsets, sizes = example.ranges(self.data, self._feature(column.key, column.kind))
         if column.kind != Kind.BYTES and len(offsets) == 1:
             start, size = int(offsets[0]), int(sizes[0])
             if column.kind == Kind.FLOATS:
                 ends = np.arange(1, steps + 1) * (size // steps)
             else:
-                ends = varint.ends(memoryview(self._data)[start : start + size]).reshape(steps, -1)[:, -1]
+                ends = varint.ends(memoryview(self.data)[start : start + size]).reshape(steps, -1)[:, -1]
             sizes = np.diff(ends, prepend=0)
             offsets = start + ends - sizes
         return (offsets + self._base, sizes) if len(offsets) == steps else None
@@ -65,7 +63,7 @@ class Record:
         return feature
 
     def _integers(self, key: str) -> NDArray[Any]:
-        return example.numbers(self._data, self._feature(key, Kind.INTEGERS))
+        return example.numbers(self.data, self._feature(key, Kind.INTEGERS))
 
     def _items(self, column: Column) -> Any:
         """The column's values along one axis, whatever sequences they are in."""
@@ -74,14 +72,14 @@ class Record:
             return _default(spec)
         feature = self._feature(key, column.kind)
         if isinstance(spec, ImageSpec):
-            offsets, sizes = example.ranges(self._data, feature)
-            return Frames(spec, self.path, offsets + self._base, sizes)
+            offsets, sizes = example.ranges(self.data, feature)
+            return Frames(spec, self.source, offsets + self._base, sizes)
         if column.encoded:
-            return self._encoded_tensors(column, spec, example.strings(self._data, feature))
+            return self._encoded_tensors(column, spec, example.strings(self.data, feature))
         if spec.dtype == "string":
-            flat = np.array(example.strings(self._data, feature), object)
+            flat = np.array(example.strings(self.data, feature), object)
         else:
-            flat = example.numbers(self._data, feature).astype(spec.dtype)
+            flat = example.numbers(self.data, feature).astype(spec.dtype)
         if None not in spec.shape:
             return flat.reshape(-1, *spec.shape)
         if column.lengths:

@@ -83,7 +83,8 @@ def _length(value: Any) -> int:
 
 def _children(column: Column, sequence: Any) -> list[Any]:
     if isinstance(sequence, Frames) and sequence._spec == column.spec:
-        return stored_bytes(sequence)  # encoding a JPEG again would lose quality
+        # Encoding a JPEG again would lose quality. LeRobot's TIFFs are nothing that TFDS reads.
+        return [codec.decode(column.spec, data) if codec.is_tiff(data) else data for data in stored_bytes(sequence)]
     return list(sequence)
 
 

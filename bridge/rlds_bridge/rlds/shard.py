@@ -1,66 +1,53 @@
-"""One shard file, checked against what dataset_info.json says of it."""
+"""One TFRecord file, checked against what dataset_info.json says of it."""
 
-import functools
 import warnings
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-from rlds_bridge.episode import Episode
 from rlds_bridge.errors import DataError
+from rlds_bridge.folder import Shard, Stored
 from rlds_bridge.rlds import tfrecord
 from rlds_bridge.rlds.record import Record
 from rlds_bridge.schema import Schema
-from rlds_bridge.storage.files import LFS_CURE, is_lfs_pointer
-
-SKIP_HINT = "To go on without the bad episodes, pass skip_bad=True (--skip-bad on the command line)."
-_POINTER_BYTES = 1024  # Git LFS never writes a longer pointer
+from rlds_bridge.storage.files import check_present, size_of
 
 
-@dataclass(frozen=True)
-class Shard:
-    path: Path
-    first: int  # the number of its first episode within the dataset
-    count: int
+@dataclass(frozen=True, eq=False)
+class RecordShard(Shard):
+    _spans: dict[int, tfrecord.Span] = field(default_factory=dict, repr=False)
+    """Of the first so many records. Threads may add the same one twice."""
 
-    def stamp(self) -> tuple[object, ...]:
-        """Changes when the file does."""
-        status = self.path.stat() if self.path.exists() else None
-        return self.path.name, self.count, status and (status.st_size, status.st_mtime_ns)
+    def check(self, numbers: Sequence[int] | None = None) -> None:
+        if self.count:
+            check_present(self.path, f"{self.path} (records 0 to {self.count - 1})", "dataset_info.json")
 
-    def check(self) -> None:
-        """The faults that show without reading the file: it is missing, or a pointer to the data."""
-        if not self.count:
-            return
-        where = f"{self.path} (records 0 to {self.count - 1})"
-        if not self.path.is_file():
-            raise DataError(f"{where} is missing, though dataset_info.json lists it. Download it again.")
-        if self.path.stat().st_size < _POINTER_BYTES and is_lfs_pointer(self.path.read_bytes()):
-            raise DataError(f"{where} {LFS_CURE}")
-
-    def read(self, number: int, schema: Schema) -> tuple[Record, Episode]:
-        spans, fault = self._walk
+    def read(self, number: int, schema: Schema) -> Stored:
+        if not self._spans:
+            self.check()
         try:
-            if number >= len(spans):
-                raise DataError(fault)
-            record = Record(self.path, spans[number])
-            return record, record.episode(schema)
+            record = self.record(number)
+            return Stored(record.episode(schema), record.checksum, record)
         except DataError as error:
-            raise DataError(f"{self.path}, record {number}: {error}. Download or restore the file again.") from None
+            raise DataError(f"{self.where(number)}: {error}. Download or restore the file again.") from None
 
-    @functools.cached_property
-    def _walk(self) -> tuple[list[tfrecord.Span], str]:
-        """The records that can be located, and why the next cannot."""
-        self.check()
-        spans: list[tfrecord.Span] = []
-        try:
-            for span in tfrecord.spans(self.path):
-                spans.append(span)
-        except DataError as error:
-            return spans, f"at record {len(spans)}, {error}"
-        if len(spans) > self.count:
-            warnings.warn(
-                f"{self.path} holds {len(spans)} records but dataset_info.json lists {self.count}. "
-                "Only those are read, as in TFDS.",
-                stacklevel=2,
-            )
-        return (spans, f"the file is truncated: dataset_info.json lists {self.count} records, found {len(spans)}")
+    def record(self, number: int) -> Record:
+        span = self._locate(number)
+        return Record(*tfrecord.read(self.path, span), self.path, span.offset)
+
+    def _locate(self, number: int) -> tfrecord.Span:
+        total = size_of(self.path) if number not in self._spans else 0
+        for at in range(len(self._spans), number + 1):
+            position = self._spans[at - 1].end if at else 0
+            if position >= total:
+                raise DataError(f"the file is truncated: dataset_info.json lists {self.count} records, found {at}")
+            try:
+                self._spans[at] = span = tfrecord.span_at(self.path, position, total)
+            except DataError as error:
+                raise DataError(f"at record {at}, {error}") from None
+            if at + 1 == self.count and span.end < total:
+                warnings.warn(
+                    f"{self.path} holds {total - span.end} bytes beyond the {self.count} records that "
+                    "dataset_info.json lists. Only those are read, as in TFDS.",
+                    stacklevel=2,
+                )
+        return self._spans[number]

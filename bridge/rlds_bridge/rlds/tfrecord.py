@@ -1,15 +1,14 @@
 """TFRecord framing: length, CRC of the length, payload, CRC of the payload."""
 
-import os
 import struct
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import google_crc32c
 
+from rlds_bridge import limits
 from rlds_bridge.errors import DataError
-from rlds_bridge.storage.files import read_ranges
+from rlds_bridge.storage.files import Location, read_ranges, size_of
 
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
@@ -35,25 +34,30 @@ def _masked(crc: int) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
-def spans(path: Path) -> Iterator[Span]:
+def spans(path: Location) -> Iterator[Span]:
     """Walk the headers. Raises at the first record that is cut short or whose header is damaged."""
-    with path.open("rb", buffering=0) as file:
-        total, position = os.fstat(file.fileno()).st_size, 0
-        while position < total:
-            header = os.pread(file.fileno(), _HEADER.size, position)
-            if len(header) < _HEADER.size:
-                raise Truncated(f"the file is truncated: it ends at byte {total}, inside the record's header")
-            size, crc = _HEADER.unpack(header)
-            if crc != _masked(google_crc32c.value(header[:8])):
-                raise DataError(f"the header at byte {position} is corrupt (its checksum does not match)")
-            span = Span(position + _HEADER.size, size)
-            if span.end > total:
-                raise Truncated(f"the file is truncated: expected at least {span.end} bytes, found {total}")
-            yield span
-            position = span.end
+    total, position = size_of(path), 0
+    while position < total:
+        yield (span := span_at(path, position, total))
+        position = span.end
 
 
-def read(path: Path, span: Span) -> tuple[bytes, int]:
+def span_at(path: Location, position: int, total: int) -> Span:
+    if total - position < _HEADER.size:
+        raise Truncated(f"the file is truncated: it ends at byte {total}, inside the record's header")
+    (header,) = read_ranges(path, [(position, _HEADER.size)])
+    size, crc = _HEADER.unpack(header)
+    if crc != _masked(google_crc32c.value(header[:8])):
+        raise DataError(f"the header at byte {position} is corrupt (its checksum does not match)")
+    if size > limits.RECORD_BYTES:
+        raise DataError(f"the record at byte {position} claims {size} bytes, past the limit of {limits.RECORD_BYTES}")
+    span = Span(position + _HEADER.size, size)
+    if span.end > total:
+        raise Truncated(f"the file is truncated: expected at least {span.end} bytes, found {total}")
+    return span
+
+
+def read(path: Location, span: Span) -> tuple[bytes, int]:
     """A record's payload, checked, and its checksum."""
     payload, footer = read_ranges(path, [span, (span.offset + span.size, _FOOTER.size)])
     (crc,) = _FOOTER.unpack(footer)

@@ -1,11 +1,13 @@
 """Writing a new RLDS dataset that TFDS reads."""
 
+import collections
+import contextlib
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from rlds_bridge.episode import Episode
 from rlds_bridge.errors import DataError, require
@@ -13,9 +15,11 @@ from rlds_bridge.frames import Frames
 from rlds_bridge.rlds import features, tfrecord
 from rlds_bridge.rlds.columns import Column, columns
 from rlds_bridge.rlds.folder import GROWING_TEMPLATE, INFO_NAME, VERSION, describe, shard_name
+from rlds_bridge.rlds.notes import Notes, write_notes
 from rlds_bridge.rlds.serialize import serialize, unreadable
 from rlds_bridge.schema import Schema
-from rlds_bridge.storage.files import PathLike, local_path, write_json
+from rlds_bridge.storage.files import PathLike, local_path
+from rlds_bridge.storage.writing import write_json
 from rlds_bridge.tree import map_leaves
 from rlds_bridge.values import infer_spec
 
@@ -47,21 +51,72 @@ def write_rlds(
     for split in splits:
         check_split(split)
     schema = schema or getattr(next(iter(given.values()), None), "schema", None) or _infer_schema(splits)
-    description, layout = features.schema_to_json(schema), writable_columns(schema)
+    layout = writable_columns(schema)
+    features.schema_to_json(schema)  # refuses what is no spec, before anything is written
     folder.mkdir(parents=True, exist_ok=True)
-    written = [folder / features.FILE_NAME]
     try:
-        sizes = {
-            split: _write_split(folder, name, split, _records(part, layout, split), shard_bytes, written)
-            for split, part in splits.items()
-        }
-        write_json(folder / features.FILE_NAME, description)
-        write_json(folder / INFO_NAME, describe(name, version, sizes))
+        with contextlib.closing(RldsWriter(folder, name, shard_bytes, splits)) as writer:
+            for split, part in splits.items():
+                for chunks in _records(part, layout, split):
+                    writer.add(chunks, split)
+            writer.finish(schema, version)
     except BaseException:
-        for file in [folder / INFO_NAME, *written]:
+        for file in [folder / INFO_NAME, folder / features.FILE_NAME, *folder.glob(f"{name}-*.tfrecord-*")]:
             file.unlink(missing_ok=True)
         raise
     return folder
+
+
+class RldsWriter:
+    """Records in, shards out. The records of a split must come together. `splits` are listed even if empty."""
+
+    def __init__(self, folder: Path, name: str, shard_bytes: int, splits: Iterable[str] = ()) -> None:
+        self._folder, self._name, self._shard_bytes = folder, name, shard_bytes
+        self._counts: dict[str, list[int]] = {split: [] for split in splits}
+        self._bytes: collections.Counter[str] = collections.Counter()
+        self._file: BinaryIO | None = None
+
+    def count(self, split: str) -> int:
+        return sum(self._counts.get(split, ()))
+
+    def add(self, chunks: Sequence[bytes], split: str) -> None:
+        counts, size = self._counts.setdefault(split, []), sum(map(len, chunks))
+        if self._file is None or not counts or self._file.tell() >= self._shard_bytes:
+            check_split(split)
+            self._end_shard()
+            entry = {"name": split, "filepathTemplate": GROWING_TEMPLATE}
+            self._file = (self._folder / shard_name(self._name, entry, len(counts), len(counts) + 1)).open("wb")
+            counts.append(0)
+        self._file.writelines(tfrecord.frame(size, chunks))
+        counts[-1] += 1
+        self._bytes[split] += size
+
+    def finish(self, schema: Schema, version: str, notes: Notes | None = None) -> None:
+        """dataset_info.json comes last, since it makes the folder a dataset."""
+        self._end_shard()
+        write_json(self._folder / features.FILE_NAME, features.schema_to_json(schema))
+        if notes:
+            write_notes(self._folder, notes)
+        sizes = {split: (counts, self._bytes[split]) for split, counts in self._counts.items()}
+        write_json(self._folder / INFO_NAME, describe(self._name, version, sizes))
+
+    def close(self) -> None:
+        file, self._file = self._file, None
+        if file:
+            file.close()
+
+    def _end_shard(self) -> None:
+        if self._file:
+            self._file.flush()
+            os.fsync(self._file.fileno())
+        self.close()
+
+
+def identity_of(folder: Path) -> tuple[str, str]:
+    """The name and version under which `tfds.builder` finds a dataset in this folder."""
+    is_version = VERSION.fullmatch(folder.name)
+    name = re.sub(r"[^a-z0-9_]+", "_", (folder.parent if is_version else folder).name.lower())
+    return name if name[:1].isalpha() else f"dataset_{name}", folder.name if is_version else "1.0.0"
 
 
 def check_identity(name: str, version: str) -> None:
@@ -109,25 +164,3 @@ def _records(episodes: Iterable[Episode], layout: list[Column], split: str) -> I
         except DataError as error:
             raise DataError(f"Episode {number} of {split!r} cannot be written: {error}") from None
         yield chunks
-
-
-def _write_split(
-    folder: Path, name: str, split: str, records: Iterator[list[bytes]], shard_bytes: int, written: list[Path]
-) -> tuple[list[int], int]:
-    counts: list[int] = []
-    total = 0
-    entry = {"name": split, "filepathTemplate": GROWING_TEMPLATE}
-    for first in records:
-        written.append(folder / shard_name(name, entry, len(counts), len(counts) + 1))
-        counts.append(0)
-        with written[-1].open("wb") as file:
-            for chunks in itertools.chain([first], records):
-                size = sum(map(len, chunks))
-                file.writelines(tfrecord.frame(size, chunks))
-                counts[-1] += 1
-                total += size
-                if file.tell() >= shard_bytes:
-                    break
-            file.flush()
-            os.fsync(file.fileno())
-    return counts, total

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rlds_bridge.errors import ConfigError, DataError, choices, require
-from rlds_bridge.storage.files import PathLike, local_path, read_json, write_json
+from rlds_bridge.storage.files import PathLike, local_path, read_json
+from rlds_bridge.storage.writing import write_json
 from rlds_bridge.tree import map_leaves
 
 Normalization: TypeAlias = Literal["normal", "bounds"]

@@ -1,44 +1,139 @@
-"""Reading byte ranges, and writing files that are whole or absent."""
+"""Reading files, local or remote."""
 
+import bisect
 import contextlib
-import filecmp
-import itertools
+import io
 import json
 import os
-from collections.abc import Iterable, Iterator
+import stat
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from rlds_bridge.errors import ConfigError, DataError
+from rlds_bridge.storage.remote import Remote, Status
 
 PathLike: TypeAlias = str | os.PathLike[str]
+Location: TypeAlias = Path | Remote
+Readable: TypeAlias = Path | Remote | bytes
 _BLOCK = 1 << 20
+_POINTER, _POINTER_BYTES = b"version https://git-lfs.", 1024  # Git LFS never writes a longer one
+_POINTER_CURE = "is a Git LFS pointer, not the data. Run `git lfs install && git lfs pull` in its repository."
+_GAP = 1 << 16  # remote ranges this close are fetched as one
+
+
+def location(path: PathLike | Remote) -> Location:
+    text = str(path if isinstance(path, Remote) else os.fspath(path)).removeprefix("file://")
+    return Remote(text.rstrip("/")) if "://" in text else Path(os.path.expanduser(text)).absolute()
 
 
 def local_path(path: PathLike) -> Path:
-    if "://" in os.fspath(path):
-        raise ConfigError(f"{path} is a URL, and only local paths are read. Copy or mount the data first.")
-    return Path(path).expanduser().absolute()
+    if isinstance(found := location(path), Remote):
+        raise ConfigError(f"{path} is a URL, and this needs a local path. Use one, and copy the files after.")
+    return found
 
 
-def read_ranges(path: PathLike, ranges: Iterable[tuple[int, int]]) -> list[bytes]:
+def status(path: Location) -> Status | None:
+    """None if there is no such file."""
+    if isinstance(path, Remote):
+        return path.status()
+    try:
+        found = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return Status(found.st_size, str(found.st_mtime_ns)) if stat.S_ISREG(found.st_mode) else None
+
+
+def size_of(source: Readable) -> int:
+    """0 for a missing file."""
+    if isinstance(source, bytes):
+        return len(source)
+    return found.size if (found := status(source)) else 0
+
+
+def subfolders(folder: Location) -> list[Location]:
+    """By name, without hidden ones. None if it is no folder."""
+    if isinstance(folder, Remote):
+        found: list[Location] = [*folder.folders()]
+    else:
+        found = [path for path in folder.iterdir() if path.is_dir()] if folder.is_dir() else []
+    return sorted((path for path in found if not path.name.startswith((".", "__MACOSX"))), key=str)
+
+
+def names_in(folder: Location) -> list[str]:
+    """Sorted, without hidden ones such as the `._` twins that macOS leaves."""
+    names = folder.listing() if isinstance(folder, Remote) else os.listdir(folder) if folder.is_dir() else []
+    return sorted(name for name in names if not name.startswith("."))
+
+
+def read_ranges(source: Readable, ranges: Iterable[tuple[int, int]]) -> list[bytes]:
     """The bytes at each (offset, size). Opening per call costs microseconds and is safe across forks."""
+    wanted = list(ranges)
     try:
-        descriptor = os.open(path, os.O_RDONLY)
+        if isinstance(source, bytes):
+            chunks = [source[offset : offset + size] for offset, size in wanted]
+        else:
+            chunks = _fetch(source, wanted) if isinstance(source, Remote) else _read(source, wanted)
     except FileNotFoundError:
-        raise DataError(f"{path} was removed while in use. Restore it, or open the dataset again.") from None
+        raise DataError(f"{source!s} was removed while in use. Restore it, or open the dataset again.") from None
+    for (offset, size), chunk in zip(wanted, chunks, strict=True):
+        if len(chunk) != size:
+            raise DataError(
+                f"{'A value' if isinstance(source, bytes) else source} was cut short while in use: expected {size} "
+                f"bytes at offset {offset}, found {len(chunk)}. Restore it, or open the dataset again."
+            )
+    return chunks
+
+
+def _read(path: Path, ranges: list[tuple[int, int]]) -> list[bytes]:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        chunks = []
-        for offset, size in ranges:
-            chunks.append(chunk := os.pread(descriptor, size, offset))
-            if len(chunk) != size:
-                raise DataError(
-                    f"{path} was cut short while in use: expected {size} bytes at offset {offset}, found "
-                    f"{len(chunk)}. Restore it, or open the dataset again."
-                )
-        return chunks
+        # A size from a damaged table must not become an allocation.
+        return [
+            os.pread(descriptor, size, offset)
+            if 0 <= offset < 2**62 and (size < _BLOCK or offset + size <= os.fstat(descriptor).st_size)
+            else b""
+            for offset, size in ranges
+        ]
     finally:
         os.close(descriptor)
+
+
+def _fetch(path: Remote, ranges: list[tuple[int, int]]) -> list[bytes]:
+    runs: list[list[int]] = []
+    for offset, size in sorted(item for item in ranges if item[1]):
+        if runs and offset <= runs[-1][1] + _GAP:
+            runs[-1][1] = max(runs[-1][1], offset + size)
+        else:
+            runs.append([offset, offset + size])
+    fetched, chunks = [path.read(start, stop - start) for start, stop in runs], []
+    for offset, size in ranges:
+        at = bisect.bisect(runs, offset, key=lambda run: run[0]) - 1
+        chunks.append(fetched[at][offset - runs[at][0] : offset - runs[at][0] + size] if size else b"")
+    return chunks
+
+
+class RangeFile(io.RawIOBase):
+    """A local or remote file, for libraries that want to seek and read."""
+
+    def __init__(self, path: Location) -> None:
+        self._path, self._size, self._position = path, size_of(path), 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        left = max(0, self._size - self._position)
+        (data,) = read_ranges(self._path, [(self._position, left if size < 0 else min(size, left))])
+        self._position += len(data)
+        return data
 
 
 def read_ahead(path: PathLike, ranges: Iterable[tuple[int, int]]) -> None:
@@ -54,81 +149,35 @@ def read_ahead(path: PathLike, ranges: Iterable[tuple[int, int]]) -> None:
             os.close(descriptor)
 
 
-def is_lfs_pointer(head: bytes) -> bool:
-    return head.startswith(b"version https://git-lfs.")
+def check_present(path: Location, where: str, lister: str) -> None:
+    """Refuse a file that is missing, or is a pointer to the data."""
+    if not (found := status(path)):
+        raise DataError(f"{where} is missing, though {lister} lists it. Download it again.")
+    if found.size < _POINTER_BYTES and path.read_bytes().startswith(_POINTER):
+        raise DataError(f"{where} {_POINTER_CURE}")
 
 
-LFS_CURE = "is a Git LFS pointer, not the data. Run `git lfs install && git lfs pull` in its repository."
-
-
-def read_json(path: Path) -> dict[str, Any]:
+def read_whole(path: Location) -> bytes:
+    """A file of metadata."""
     try:
         data = path.read_bytes()
     except OSError as error:
-        raise DataError(f"{path} cannot be read ({error.strerror}). Check the path, or restore it.") from None
-    if is_lfs_pointer(data):
-        raise DataError(f"{path} {LFS_CURE}")
+        reason = error.strerror or "no such file"
+        raise DataError(f"{path} cannot be read ({reason}). Check the path, or restore it.") from None
+    if data.startswith(_POINTER):
+        raise DataError(f"{path} {_POINTER_CURE}")
+    return data
+
+
+def read_json(path: Location) -> dict[str, Any]:
+    return parse_json(read_whole(path), str(path))
+
+
+def parse_json(data: bytes, where: str) -> dict[str, Any]:
     try:
-        content = json.loads(data)  # from bytes, it accepts a BOM and UTF-16
-    except ValueError as error:
-        raise DataError(f"{path} is not valid JSON ({error}). Mend it, or restore it from its source.") from None
+        content = json.loads(data.decode(json.detect_encoding(data), "replace"))  # a BOM, UTF-16, stray bytes
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{where} is not valid JSON ({error}). Mend it, or restore it from its source.") from None
     if not isinstance(content, dict):
-        raise DataError(f"{path} holds a JSON {type(content).__name__}, expected an object. Restore it.")
+        raise DataError(f"{where} holds a JSON {type(content).__name__}, expected an object. Restore it.")
     return content
-
-
-def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
-    atomic_write(path, [json.dumps(content, indent=indent).encode() + b"\n"])
-
-
-def atomic_write(path: Path, chunks: Iterable[bytes]) -> None:
-    """Replace `path`, durably and at once. If anything fails, it is left as it was."""
-    draft = path.with_name(f".{path.name}.draft")
-    try:
-        with draft.open("wb", buffering=0) as file:
-            pending = bytearray()
-            for chunk in chunks:
-                pending += chunk
-                if len(pending) >= _BLOCK:
-                    write_all(file.fileno(), pending)
-                    pending.clear()
-            write_all(file.fileno(), pending)
-            os.fsync(file.fileno())
-        os.replace(draft, path)
-    except BaseException:
-        draft.unlink(missing_ok=True)
-        raise
-    sync_folder(path.parent)
-
-
-def write_all(descriptor: int, data: bytes | bytearray) -> None:
-    done = 0
-    while done < len(data):
-        done += os.write(descriptor, data[done:] if done else data)
-
-
-def blocks(path: Path) -> Iterator[bytes]:
-    with path.open("rb", buffering=0) as file:
-        while block := file.read(_BLOCK):
-            yield block
-
-
-def copy_file(path: Path, folder: Path) -> Path:
-    """A durable copy in `folder`. A different file of that name there is never replaced."""
-    for attempt in itertools.count():
-        target = folder / (f"{path.name}.{attempt}" if attempt else path.name)
-        if not target.exists():
-            atomic_write(target, blocks(path))
-        elif not filecmp.cmp(path, target, shallow=False):
-            continue
-        break
-    sync_folder(folder)
-    return target
-
-
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

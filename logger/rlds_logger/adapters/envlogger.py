@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from envlogger.backends.backend_writer import BackendWriter
 
-from rlds_bridge.storage.files import PathLike, write_json
+from rlds_bridge.storage.files import PathLike
+from rlds_bridge.storage.writing import write_json
 from rlds_logger.adapters.time_steps import BareLogger, ending
 
 

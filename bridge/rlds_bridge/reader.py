@@ -1,4 +1,4 @@
-"""An RLDS split as a sequence of episodes."""
+"""A split as a sequence of episodes."""
 
 import copy
 import warnings
@@ -9,11 +9,10 @@ import numpy as np
 
 from rlds_bridge.episode import Episode
 from rlds_bridge.errors import DataError
-from rlds_bridge.rlds.folder import Folder
-from rlds_bridge.rlds.shard import SKIP_HINT
+from rlds_bridge.folder import SKIP_HINT, Folder
 
 
-class RldsDataset(Sequence[Episode]):
+class Dataset(Sequence[Episode]):
     """Episodes in the order of the shards. Each is read and checked when it is asked for."""
 
     def __init__(self, folder: Folder, split: str, skip_bad: bool) -> None:
@@ -26,12 +25,13 @@ class RldsDataset(Sequence[Episode]):
         self._shards = [shard for shard, _ in selected]
         records = [(at, number) for at, (_, numbers) in enumerate(selected) for number in numbers]
         self._records = np.array(records, np.int64).reshape(-1, 2)
+        folder.look_up()
         if skip_bad:
             self._drop_bad()
             return
         try:
-            for shard in self._shards:
-                shard.check()
+            for shard, numbers in selected:
+                shard.check(numbers)
         except DataError as error:
             raise DataError(f"{error} {SKIP_HINT}") from None
 
@@ -41,8 +41,8 @@ class RldsDataset(Sequence[Episode]):
     @overload
     def __getitem__(self, index: int) -> Episode: ...
     @overload
-    def __getitem__(self, index: slice) -> "RldsDataset": ...
-    def __getitem__(self, index: int | slice) -> "Episode | RldsDataset":
+    def __getitem__(self, index: slice) -> "Dataset": ...
+    def __getitem__(self, index: int | slice) -> "Episode | Dataset":
         if isinstance(index, slice):
             part = copy.copy(self)
             part._records = self._records[index]
@@ -59,7 +59,7 @@ class RldsDataset(Sequence[Episode]):
 
     def _read(self, index: int) -> Episode:
         shard, number = self._records[index].tolist()
-        return self._shards[shard].read(number, self.schema)[1]
+        return self._shards[shard].read(number, self.schema).episode
 
     def _drop_bad(self) -> None:
         good = np.ones(len(self), bool)

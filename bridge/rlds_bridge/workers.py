@@ -1,26 +1,27 @@
-"""Running units: in threads, in processes, or on a Ray cluster."""
+"""Running units of work: in threads, in processes, or on a Ray cluster."""
 
+import collections
 import contextlib
 import itertools
 import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
 
-from rlds_bridge.conversion.units import Job, Unit
 from rlds_bridge.errors import BridgeError, ConfigError
 
-_Submit = Callable[[Unit], Future[Any]]
+_Job = Callable[[Any], Any]
+_Submit = Callable[[Any], Future[Any]]
 _RETRIES = 5
 _MOST_THREADS = 4  # threads start at once, but about a tenth of the work holds the GIL
 
 
 def run_units(
-    job: Job, units: Mapping[int, Unit], workers: int, ray: str | None
-) -> Generator[tuple[int, bytes], None, None]:
+    job: _Job, units: Mapping[int, Any], workers: int, ray: str | None
+) -> Generator[tuple[int, Any], None, None]:
     """Each unit's number and result, as they finish."""
     count = min(workers, len(units))
     local = _threads if count <= _MOST_THREADS else _processes
@@ -38,24 +39,36 @@ def run_units(
                 yield running.pop(future), result
 
 
-def _run(job: Job, unit: Unit) -> bytes | BridgeError:
+def in_order(job: _Job, units: Iterable[Any], threads: int) -> Generator[Any, None, None]:
+    """`map` in threads, only a few units ahead of the caller."""
+    with _threads(job, threads) as (submit, _):
+        running: collections.deque[Future[Any]] = collections.deque()
+        for unit in units:
+            running.append(submit(unit))
+            if len(running) > threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+def _run(job: _Job, unit: Any) -> Any:
     try:
-        return job.run(unit)
+        return job(unit)
     except BridgeError as error:
         return error  # raised, it would come back wrapped in the pool's traceback
 
 
 @contextlib.contextmanager
-def _threads(job: Job, count: int) -> Iterator[tuple[_Submit, Callable[[], int]]]:
+def _threads(job: _Job, count: int) -> Iterator[tuple[_Submit, Callable[[], int]]]:
     pool = ThreadPoolExecutor(count)
     try:
-        yield (lambda unit: pool.submit(job.run, unit)), lambda: count
+        yield (lambda unit: pool.submit(job, unit)), lambda: count
     finally:
         pool.shutdown(cancel_futures=True)
 
 
 @contextlib.contextmanager
-def _processes(job: Job, count: int) -> Iterator[tuple[_Submit, Callable[[], int]]]:
+def _processes(job: _Job, count: int) -> Iterator[tuple[_Submit, Callable[[], int]]]:
     import loky  # unlike multiprocessing, it sends lambdas and needs no `if __name__ == "__main__"`
 
     pool = loky.ProcessPoolExecutor(
@@ -84,7 +97,7 @@ def _follow(parent: int) -> None:
 
 
 @contextlib.contextmanager
-def _cluster(job: Job, address: str) -> Iterator[tuple[_Submit, Callable[[], int]]]:
+def _cluster(job: _Job, address: str) -> Iterator[tuple[_Submit, Callable[[], int]]]:
     try:
         import ray
     except ImportError:

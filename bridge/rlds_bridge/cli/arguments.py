@@ -1,0 +1,60 @@
+"""The options that several commands have."""
+
+import argparse
+import pkgutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from rlds_bridge.errors import ConfigError, choices, require
+from rlds_bridge.oxe.catalogue import RECIPES
+from rlds_bridge.oxe.recipe import Recipe
+
+
+def add_recipe_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--recipe", help="a built-in recipe's name, or your own as module:NAME")
+
+
+def add_output_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--rename", type=_pair, action="append", default=[], metavar="OLD=NEW", help="give a key another name")
+    add("--drop", action="append", default=[], metavar="KEY", help="leave a key out")
+    add("--name", help="of an RLDS result")
+    add("--data-file-mb", type=float, metavar="MB", help="the size of a Parquet file or an RLDS shard (default: 100)")
+    add("--video-file-mb", type=float, metavar="MB", help="default: 200")
+    add("--files-per-chunk", type=int, metavar="N", help="default: 1000")
+    add_leniency_arguments(parser)
+    add("--overwrite", action="store_true", help="replace a dataset at DST, once the new one is whole")
+    add("--workers", type=int, metavar="N", help="default: one per core")
+
+
+def add_leniency_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--exclude", metavar="FILE", help="leave out the episodes that `verify --bad-list` wrote here")
+    parser.add_argument("--skip-bad", action="store_true", help="leave damaged episodes out, and list them")
+
+
+def given(options: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of `convert` or `merge`."""
+    keywords = {name: value for name, value in vars(options).items() if value is not None and name != "run"}
+    keywords["rename"] = {**dict(options.rename), **dict.fromkeys(keywords.pop("drop"))}
+    return keywords | ({"recipe": find_recipe(options.recipe)} if "recipe" in keywords else {})
+
+
+def find_recipe(name: str) -> Recipe:
+    if ":" not in name:
+        require(name in RECIPES, f"There is no built-in recipe {name!r}. {choices(name, RECIPES)}")
+        return RECIPES[name]
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        recipe = pkgutil.resolve_name(name.replace(".py:", ":"))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ConfigError(f"{name} cannot be imported from {Path.cwd()} ({error}). Expected module:NAME.") from None
+    require(isinstance(recipe, Recipe), f"{name} is a {type(recipe).__name__}; expected a Recipe.")
+    return recipe
+
+
+def _pair(text: str) -> tuple[str, str]:
+    old, _, new = text.partition("=")
+    if not (old.strip() and new.strip()):
+        raise argparse.ArgumentTypeError(f"expected OLD=NEW; found {text!r}")
+    return old.strip(), new.strip()

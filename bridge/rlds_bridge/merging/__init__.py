@@ -1,0 +1,1 @@
+"""Several datasets of one format as one, without decoding their images."""

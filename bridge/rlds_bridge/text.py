@@ -1,0 +1,15 @@
+"""Text that comes from a dataset, and may be anything."""
+
+import re
+
+# Controls that a terminal obeys, line separators, bidirectional overrides, and halves of surrogate pairs.
+_UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def as_text(value: str | bytes) -> str:
+    return value if isinstance(value, str) else value.decode(errors="backslashreplace")
+
+
+def printable(text: str) -> str:
+    """With escapes for all that a terminal or a renderer would act on, except newlines."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)

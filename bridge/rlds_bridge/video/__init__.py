@@ -1,0 +1,1 @@
+"""MP4 files as tables of byte ranges: finding frames, decoding them, and joining them."""
