@@ -5,8 +5,9 @@ import fcntl
 import os
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from rlds_bridge.errors import ConfigError, require
 from rlds_bridge.storage.files import Location, PathLike, local_path, read_json
@@ -51,6 +52,11 @@ class Workspace:
             self._clear()
             shutil.rmtree(self.folder)
 
+    def describe(self, about: Mapping[str, Any]) -> None:
+        """Keep with the dataset how it was made."""
+        (self.draft / PROVENANCE).parent.mkdir(exist_ok=True)
+        write_json(self.draft / PROVENANCE, {"version": VERSION, "key": self._key, **about})
+
     def publish(self) -> None:
         self._check_target()
         if self.target.exists() and any(self.target.iterdir()):
@@ -85,7 +91,7 @@ class Workspace:
             f"{self.target} exists and is not {self._kind} dataset, so it is never replaced. Choose another folder.",
         )
         require(
-            not (self.target / ".rlds-logger").exists(),
+            (self.target / PROVENANCE).exists() or not (self.target / "recording.json").exists(),
             f"{self.target} holds a recording, so it is never replaced. Choose another folder.",
         )
         # A kill between publishing and tidying up leaves this conversion's own output there.

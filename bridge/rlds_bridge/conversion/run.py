@@ -29,9 +29,9 @@ from rlds_bridge.lerobot.layouts import Limits
 from rlds_bridge.oxe.recipe import Recipe
 from rlds_bridge.storage.cache import digest
 from rlds_bridge.storage.files import PathLike, local_path
-from rlds_bridge.storage.writing import atomic_write, write_json
+from rlds_bridge.storage.writing import atomic_write
 from rlds_bridge.workers import run_units
-from rlds_bridge.workspace import PROVENANCE, VERSION, Workspace
+from rlds_bridge.workspace import PROVENANCE, Workspace
 
 _Target = ToLeRobot | ToRlds
 
@@ -122,7 +122,7 @@ def convert(
             return report
         work = [(unit.split, unit.records, unit.shard.stamp(unit.records)) for unit in units]
         key = digest((fingerprint(target.settings), str(folder.path), folder.signature, work, sorted(excluded)))
-        about = {"version": VERSION, "key": key, "name": folder.name, "source": str(folder.path), "split": split}
+        about = {"name": folder.name, "source": str(folder.path), "split": split}
         workspace, job = (
             Workspace(destination, wanted == "rlds", [folder.path], key, overwrite),
             Job(folder.schema, target.pack, excluded, skip_bad),
@@ -132,7 +132,7 @@ def convert(
             contextlib.closing(_results(job, units, workspace, workers or usable_cores(), ray)) as results,
         ):
             packed = _accounted(results, units, skip_bad, report)
-            target.write(workspace.draft, packed, lambda: _describe(workspace.draft, about, target, report))
+            target.write(workspace.draft, packed, lambda: _describe(workspace, about, target, report))
             workspace.publish()
     except DataError as error:
         raise DataError(f"{error} {'' if skip_bad else SKIP_HINT}".strip()) from None
@@ -197,13 +197,12 @@ def _saved_outcomes(path: Path) -> Iterable[Outcome]:
         raise BridgeError(f"{path} was damaged ({error}), and is now removed. Run the same command again.") from None
 
 
-def _describe(root: Path, about: dict[str, Any], target: _Target, report: Conversion) -> None:
-    (root / PROVENANCE).parent.mkdir(exist_ok=True)
-    write_json(root / PROVENANCE, {**about, **target.provenance, "notes": report.notes, "skipped": report.skipped})
+def _describe(workspace: Workspace, about: dict[str, Any], target: _Target, report: Conversion) -> None:
+    workspace.describe({**about, **target.provenance, "notes": report.notes, "skipped": report.skipped})
     if isinstance(target, ToLeRobot):
         origin = (
             "converted from RLDS by rlds-bridge. The source's licence and citation apply to it.\n"
             f"`{PROVENANCE}` records the source, the recipe and the {len(report.skipped)} episodes that were skipped."
         )
         details = "\n".join([report.mapping, *report.notes[len(target.notes) :]])
-        write_card(root, report.written, report.frames, origin, details)
+        write_card(workspace.draft, report.written, report.frames, origin, details)

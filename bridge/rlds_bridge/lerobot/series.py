@@ -16,22 +16,36 @@ from rlds_bridge.video.joining import Clip, write_joined
 
 
 class DataFile:
+    """A table is written in the background, while the caller prepares the next."""
+
     def __init__(self, path: Path) -> None:
-        self._file = path.open("wb")
+        self._file, self._thread = path.open("wb"), ThreadPoolExecutor(1)
         self._writer: Any = None
+        self._writing: Future[None] | None = None
 
     @property
     def size(self) -> int:
+        self._wait()
         return self._file.tell()
 
     def append(self, table: Any) -> None:
-        self._writer = self._writer or pq.ParquetWriter(self._file, table.schema, use_dictionary=False)
-        self._writer.write_table(table, row_group_size=len(table))  # streaming reads an episode as one group
+        self._wait()
+        options = {"use_dictionary": False, "write_batch_size": 1 << 16}
+        self._writer = self._writer or pq.ParquetWriter(self._file, table.schema, **options)
+        self._writing = self._thread.submit(self._writer.write_table, table, len(table))  # an episode is one row group
 
     def close(self) -> None:
-        with self._file:
-            if self._writer:
-                self._writer.close()
+        with self._file, self._thread:
+            try:
+                self._wait()
+            finally:
+                if self._writer:
+                    self._writer.close()
+
+    def _wait(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
 
 
 class VideoFile:

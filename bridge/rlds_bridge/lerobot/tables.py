@@ -44,10 +44,17 @@ def _array(feature: Feature, values: Any) -> Any:
     array = (
         pa.array(np.asarray(values, object).ravel(), pa.string())
         if feature.dtype == "string"
-        else pa.array(values.ravel())
+        else _numbers(values.ravel())
     )
     if len(feature.shape) == 1:
         return array if feature.shape == (1,) else pa.FixedSizeListArray.from_arrays(array, feature.shape[0])
     for size in reversed(feature.shape):
         array = pa.ListArray.from_arrays(np.arange(0, len(array) + 1, size, dtype=np.int32), array)
     return array
+
+
+def _numbers(values: Any) -> Any:
+    if values.dtype == bool:
+        return _numbers(values.view(np.uint8)).cast(pa.bool_())
+    # `pa.array` tries to import pandas on every call where that is not installed.
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])

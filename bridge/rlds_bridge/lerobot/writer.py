@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -86,17 +87,10 @@ class LeRobotWriter:
 
     def finish(self, robot: str | None) -> None:
         """Write meta/info.json, which makes the folder a dataset, once all else is on disk."""
-        particular = self._layout.finish(list(self.tasks))
-        tables = {feature: (self.pixels or self._pooled)[feature.name].table() for feature in self._cameras}
-        if self.pixels:
-            counts = {name: np.nan_to_num(counts.pack()).tolist() for name, counts in self.pixels.items()}
-            write_json(
-                self._root / COUNTS_NAME, {"version": COUNTS_VERSION, "frames": self.frames, "cameras": counts}, None
-            )
-        tables |= {feature: summary.result(QUANTILES) for feature, summary in self._numbers.items()}
-        write_json(
-            self._root / "meta/stats.json", {f.name: describe(table, self.frames, f) for f, table in tables.items()}
-        )
+        with ThreadPoolExecutor(1) as pool:
+            finishing = pool.submit(self._layout.finish, list(self.tasks))
+            self._write_statistics()
+        particular = finishing.result()
         sync_tree(self._root)
         info: dict[str, Any] = {
             "robot_type": robot,
@@ -112,6 +106,18 @@ class LeRobotWriter:
 
     def close(self) -> None:
         self._layout.close()
+
+    def _write_statistics(self) -> None:
+        tables = {feature: (self.pixels or self._pooled)[feature.name].table() for feature in self._cameras}
+        if self.pixels:
+            counts = {name: np.nan_to_num(counts.pack()).tolist() for name, counts in self.pixels.items()}
+            write_json(
+                self._root / COUNTS_NAME, {"version": COUNTS_VERSION, "frames": self.frames, "cameras": counts}, None
+            )
+        tables |= {feature: summary.result(QUANTILES) for feature, summary in self._numbers.items()}
+        write_json(
+            self._root / "meta/stats.json", {f.name: describe(table, self.frames, f) for f, table in tables.items()}
+        )
 
     def _camera_table(self, feature: Feature, episode: Packed) -> NDArray[np.float64]:
         if (table := episode.known.get(feature.name)) is None:

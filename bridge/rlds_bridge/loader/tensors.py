@@ -1,38 +1,72 @@
 """Batches of arrays as PyTorch takes them: whole, or as single samples."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import functools
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.utils.data import get_worker_info
-from torch.utils.data._utils.collate import collate, default_collate_fn_map
+from torch.utils.data._utils.collate import collate, default_collate, default_collate_fn_map
 
 from rlds_bridge import codec
+from rlds_bridge.loader.painting import private_memory
+from rlds_bridge.loader.shared import SharedBatches
 from rlds_bridge.tree import Tree, leaves, map_leaves, take
+
+_PLAIN_TYPES = ("bool", "uint8", "int32", "int64", "float32", "float64")
 
 
 class Sample(dict[str, Any]):
     """A plain dict, but for how the default collate function stacks its arrays.
 
-    `torch.stack` wakes PyTorch's OpenMP threads, which then spin on the cores that decode the next batch.
+    `torch.stack` wakes PyTorch's OpenMP threads, which then spin on the cores that decode the next batch. In
+    a worker it also takes fresh shared memory, whose page faults cost as much as decoding.
     """
 
 
-def _collate_samples(samples: list[Sample], *, collate_fn_map: Any) -> Any:
-    def stack(arrays: list[Any], *, collate_fn_map: Any) -> Any:
-        # A worker has no such threads, and there the default stacks straight into shared memory.
-        kind = np.ndarray if isinstance(arrays[0], np.ndarray) else torch.Tensor
-        if get_worker_info() is None:
-            with contextlib.suppress(TypeError, ValueError, RuntimeError):  # the default says what is wrong
-                return torch.from_numpy(np.stack(arrays if kind is np.ndarray else [item.numpy() for item in arrays]))
-        return default_collate_fn_map[kind](arrays, collate_fn_map=collate_fn_map)
+@dataclass
+class _Column:
+    arrays: list[NDArray[Any]]
+    stacked: NDArray[Any] = field(init=False)
 
-    return collate(
-        [dict(sample) for sample in samples], collate_fn_map={**collate_fn_map, np.ndarray: stack, torch.Tensor: stack}
-    )
+
+def _collate_samples(samples: list[Sample], *, collate_fn_map: Any) -> Any:
+    columns: list[_Column] = []
+
+    def gather(items: list[Any], *, collate_fn_map: Any) -> Any:
+        with contextlib.suppress(TypeError, RuntimeError, AttributeError):  # a tensor that NumPy has no form for
+            arrays = [item if isinstance(item, np.ndarray) else item.numpy() for item in items]
+            if arrays[0].dtype.name in _PLAIN_TYPES and len({(array.shape, array.dtype) for array in arrays}) == 1:
+                columns.append(_Column(arrays))
+                return columns[-1]
+        return default_collate(items)
+
+    def finished(node: Any) -> Any:
+        if isinstance(node, _Column):
+            return shared.tensor(node.stacked) if shared else torch.from_numpy(node.stacked)
+        if isinstance(node, Mapping):
+            return {key: finished(value) for key, value in node.items()}
+        if isinstance(node, tuple) and hasattr(node, "_fields"):
+            return type(node)(*map(finished, node))
+        return list(map(finished, node)) if isinstance(node, list) else node
+
+    kinds = {**collate_fn_map, np.ndarray: gather, torch.Tensor: gather}
+    batch = collate([dict(sample) for sample in samples], collate_fn_map=kinds)
+    shared = _shared(os.getpid()) if get_worker_info() and any(c.arrays[0].size for c in columns) else None
+    shapes = [((len(column.arrays), *column.arrays[0].shape), column.arrays[0].dtype) for column in columns]
+    for column, memory in zip(columns, (shared.allocate if shared else private_memory)(shapes), strict=True):
+        column.stacked = np.stack(column.arrays, out=memory)
+    return finished(batch)
+
+
+@functools.cache
+def _shared(process: int) -> SharedBatches:
+    return SharedBatches()
 
 
 default_collate_fn_map[Sample] = _collate_samples  # PyTorch's documented way to teach it a type

@@ -22,12 +22,12 @@ from rlds_bridge.lerobot.writer import TOLERANCE, LeRobotWriter
 from rlds_bridge.merging.cameras import CameraStatistics
 from rlds_bridge.merging.inputs import Inputs, Place
 from rlds_bridge.storage.files import status
-from rlds_bridge.storage.writing import atomic_write, write_json
+from rlds_bridge.storage.writing import atomic_write
 from rlds_bridge.summary import summarize
 from rlds_bridge.text import as_text
 from rlds_bridge.video.file import Video
 from rlds_bridge.video.joining import Clip
-from rlds_bridge.workspace import PROVENANCE, VERSION
+from rlds_bridge.workspace import PROVENANCE
 
 _ROBOT, _MODALITY = "robot_type", "meta/modality.json"
 _RENUMBERED = {feature.name for feature in BOOKKEEPING}
@@ -89,9 +89,6 @@ class RowMerge:
                 f"The timestamps of {self._folders[at].path} are set to its frames' times." for at in sorted(retimed)
             ]
             report.notes += self._copy_modality(root)
-            sources = [str(folder.path) for folder in self._folders]
-            about = {"merged": sources, "rename": inputs.rename, "notes": report.notes, "skipped": report.skipped}
-            write_json(root / PROVENANCE, {"version": VERSION, **about})
             origin = f"merged by rlds-bridge from these, whose licences apply to it. `{PROVENANCE}` has the details."
             write_card(root, writer.episodes, writer.frames, origin, "\n".join(folder.name for folder in self._folders))
             writer.finish(self._robot)

@@ -66,7 +66,10 @@ def merge(
     else:
         job = RowMerge(inputs, format or "lerobot-v3.0", limits, count_pixels)
     inputs.check_files()
+    report = inputs.report
     with workspace.opened():
         job.write(workspace.draft)
+        merged = [str(folder.path) for folder in folders]
+        workspace.describe({"merged": merged, "rename": changes, "notes": report.notes, "skipped": report.skipped})
         workspace.publish()
-    return inputs.report
+    return report
