@@ -11,7 +11,7 @@ from statistics import median
 from typing import Any
 
 import rlds_bridge as rb
-from measuring import machine, measure, peak_megabytes, row, serve
+from measuring import machine, measure, peak_megabytes, row, serve, since_start
 
 BATCH, WORKERS = 16, 2
 
@@ -47,7 +47,9 @@ def stream(root: str, kind: str) -> float:
 
 
 def merge(roots: list[str], output: str, theirs: bool) -> dict[str, float]:
-    """The call alone, without either side's imports."""
+    """The call alone, after either side's imports, and the whole process."""
+    import pandas  # noqa: F401  # LeRobot imports it at once, and Arrow on first use wherever it is installed
+
     if theirs:
         from lerobot.datasets.aggregate import aggregate_datasets
 
@@ -58,7 +60,7 @@ def merge(roots: list[str], output: str, theirs: bool) -> dict[str, float]:
     else:
         function, start = rb.merge, time.perf_counter()
         function(roots, output)
-    result = {"seconds": time.perf_counter() - start, "memory": peak_megabytes()}
+    result = {"seconds": time.perf_counter() - start, "process": since_start(), "memory": peak_megabytes()}
     shutil.rmtree(output)
     return result
 
@@ -95,6 +97,11 @@ def merging(root: Path, scratch: Path, rounds: int) -> None:
     row("aggregate_datasets, 16 copies", f"{theirs['seconds']:.2f} s", f"peak {theirs['memory']:.0f} MB")
     note = f"{theirs['seconds'] / small['seconds']:.1f}x as fast; peak {small['memory']:.0f} MB"
     row("merge, 16 copies", f"{small['seconds']:.2f} s", note)
+    row(
+        "the same, with start-up on both sides",
+        f"{small['process']:.2f} s",
+        f"{theirs['process'] / small['process']:.1f}x as fast",
+    )
     note = f"{large['seconds'] / small['seconds']:.1f}x the time; peak {large['memory']:.0f} MB"
     row("merge, 160 copies", f"{large['seconds']:.2f} s", note)
 

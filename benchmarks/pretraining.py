@@ -19,7 +19,9 @@ def members(oxe: Any, corpus: str) -> Any:
     return oxe.make_oxe_dataset_kwargs_and_weights(mix, corpus, load_camera_views=("primary", "wrist"))
 
 
-def mixture(builders: Any, oxe: Any, corpus: str, batch_size: int | None, many_threads: bool = True) -> Any:
+def mixture(
+    builders: Any, oxe: Any, corpus: str, batch_size: int | None, many_threads: bool = True, **more: Any
+) -> Any:
     """`many_threads` is the thread counts of Octo's example; otherwise tf.data chooses."""
     augment = {"primary": _CROP_AND_COLOUR, "wrist": _COLOUR}
     return builders.make_interleaved_dataset(
@@ -41,4 +43,5 @@ def mixture(builders: Any, oxe: Any, corpus: str, batch_size: int | None, many_t
         },
         traj_transform_threads=48 if many_threads else None,
         traj_read_threads=48 if many_threads else None,
+        **more,
     )

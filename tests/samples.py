@@ -16,6 +16,11 @@ SHARED = ROOT.parent / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the outside test data (../shared/data) is absent")
 
 
+def fixture(name):
+    """A published schema with made-up values, and perhaps Octo's output on it."""
+    return SHARED / ("oxe" if (SHARED / "oxe" / name).is_dir() else "oxe_more") / name
+
+
 def episode(number, length, *, width=3, wrist=True, text=None, side=8):
     """Pixels are (episode + 1, step, camera); the state and the action start with (episode, step)."""
     t = np.arange(length)

@@ -10,6 +10,9 @@ import pytest
 import rlds_bridge as rb
 from marked import long_dataset
 from recording import files
+from rlds_bridge.datasets import open_folder
+from rlds_bridge.index.build import load_index
+from rlds_bridge.oxe.infer import default_recipe
 from samples import python
 
 
@@ -50,7 +53,7 @@ def test_the_same_command_resumes_to_the_same_bytes(source, expected, tmp_path, 
 
 
 @pytest.mark.parametrize(
-    "victim", ["rlds_bridge.lerobot.writer:LeRobotWriter.finish", "rlds_bridge.conversion.workspace:Workspace._clear"]
+    "victim", ["rlds_bridge.lerobot.writer:LeRobotWriter.finish", "rlds_bridge.workspace:Workspace._clear"]
 )
 def test_a_kill_while_assembling_or_tidying_up(source, expected, tmp_path, victim):
     owner, _, method = victim.rpartition(".")
@@ -67,6 +70,7 @@ rb.convert(*sys.argv[1:], fps=10, workers=1)
 
 ON_RAY = """
 import os, pathlib, signal, sys, ray.cluster_utils, rlds_bridge as rb
+from rlds_bridge.cli import main
 source, out, notes = sys.argv[1:]
 
 def keep(episode):
@@ -87,17 +91,21 @@ node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 80
 cluster = ray.cluster_utils.Cluster(initialize_head=True, head_node_args=node)
 try:
     cluster.add_node(**node)
+    assert main(["index", source, "--ray", cluster.address, "--publish"]) == 0
     print(rb.convert(source, out, fps=10, keep=keep, ray=cluster.address).written)
 finally:
     cluster.shutdown()
 """
 
 
-def test_a_ray_cluster_of_two_nodes_loses_a_worker(source, expected, tmp_path):
+def test_a_ray_cluster_of_two_nodes_indexes_and_converts_and_loses_a_worker(source, expected, tmp_path):
     (notes := tmp_path / "notes").mkdir()
     local = {**os.environ, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}  # loopback only
+    local |= {"RLDS_BRIDGE_CACHE": str(tmp_path / "cache"), "RLDS_BRIDGE_INDEXES": str(tmp_path / "published")}
     assert python(ON_RAY, source, tmp_path / "out", notes, env=local).split()[-1] == "24"
     assert len(os.listdir(notes)) == 3 and (notes / "killed").exists()
     ours = files(tmp_path / "out")
     assert ours.keys() == expected.keys()
     assert [name for name in ours if ours[name] != expected[name]] == ["meta/rlds_bridge.json"]  # it had a `keep`
+    here = load_index(folder := open_folder(source), default_recipe(folder)).folder
+    assert files(here) == files(next((tmp_path / "published").iterdir()))

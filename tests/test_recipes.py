@@ -8,7 +8,7 @@ import rlds_bridge as rb
 from rlds_bridge import octo
 from rlds_bridge.oxe import pieces
 from rlds_bridge.oxe.mixes import MIXES
-from samples import SHARED, first_batch, ids, needs_shared
+from samples import SHARED, first_batch, fixture, ids, needs_shared
 
 VIEWS = ("primary", "secondary", "wrist")
 
@@ -20,10 +20,10 @@ def digest(image):
 
 @needs_shared
 @pytest.mark.parametrize("wrapped", [False, True], ids=["built in", "wrapped by the user"])
-@pytest.mark.parametrize("name", MIXES["oxe_magic_soup"])
+@pytest.mark.parametrize("name", sorted(path.parent.name for path in SHARED.glob("oxe*/*/expected.json")))
 def test_recipes_give_what_octo_gives(name, wrapped):
-    expected = json.loads((SHARED / "oxe" / name / "expected.json").read_text())
-    kwargs = octo.make_oxe_dataset_kwargs(name, SHARED / "oxe", VIEWS, load_depth=True, load_proprio=True)
+    expected = json.loads((fixture(name) / "expected.json").read_text())
+    kwargs = octo.make_oxe_dataset_kwargs(name, fixture(name).parent, VIEWS, load_depth=True, load_proprio=True)
     for key in ("image_obs_keys", "depth_obs_keys", "action_normalization_mask"):
         assert kwargs[key] == expected[key]
     if wrapped:
@@ -64,11 +64,22 @@ def test_kuka_keeps_only_successes(tmp_path):
     assert dataset.dropped == {"kuka": {"rejected by the recipe": 3}}
 
 
+@needs_shared
+@pytest.mark.parametrize(("kind", "pose"), [("pick_and_place", "end_effector_pose"), ("bimanual", "pose_r")])
+def test_the_xarm_recipes_that_octo_raises_on(kind, pose):
+    name = f"utokyo_xarm_{kind}_converted_externally_to_rlds"
+    kwargs = octo.make_oxe_dataset_kwargs(name, SHARED / "oxe", load_proprio=True)
+    ours = next(iter(octo.make_dataset_from_rlds(**kwargs, train=True, shuffle=False, skip_norm=True)[0]))
+    stored = rb.open_dataset(fixture(name))[0].steps
+    np.testing.assert_array_equal(ours["action"], stored["action"][:, -7:])
+    np.testing.assert_array_equal(ours["observation"]["proprio"], stored["observation"][pose])
+
+
 def test_every_recipe_is_complete():
     assert len(MIXES["oxe_magic_soup"]) == 25
     assert set().union(*MIXES.values()) <= rb.RECIPES.keys()
     for recipe in rb.RECIPES.values():
-        assert recipe.robot and recipe.rate and recipe.cameras
+        assert recipe.robot and recipe.cameras
         assert all(part.names for part in (*recipe.action, *recipe.state))
 
 

@@ -12,6 +12,7 @@ from rlds_bridge.episode import Episode
 from rlds_bridge.errors import BridgeError, ConfigError, DataError
 from rlds_bridge.frames import Frames
 from rlds_bridge.oxe.catalogue import RECIPES
+from rlds_bridge.oxe.droid import droid_recipe
 from rlds_bridge.oxe.recipe import Constant, Field, Recipe
 from rlds_bridge.rlds.writer import write_rlds
 from rlds_bridge.sampling.statistics import Statistics
@@ -32,16 +33,29 @@ if TYPE_CHECKING:
     from rlds_bridge.images.resize import resize_image
     from rlds_bridge.loader.dataset import TorchRLDSDataset
     from rlds_bridge.loader.lerobot_stream import LeRobotStream
-    from rlds_bridge.loader.pipeline import Camera, Filter, Goal, ImageDropout, Paraphrase, Pipeline, Source, oxe_mix
+    from rlds_bridge.loader.pipeline import (
+        Blocks,
+        Camera,
+        DiskCache,
+        Filter,
+        Goal,
+        ImageDropout,
+        Paraphrase,
+        Pipeline,
+        Source,
+        oxe_mix,
+    )
     from rlds_bridge.merging.run import merge
 
 __all__ = [
     "RECIPES",
+    "Blocks",
     "BridgeError",
     "Camera",
     "ConfigError",
     "Constant",
     "DataError",
+    "DiskCache",
     "Episode",
     "Field",
     "Filter",
@@ -69,6 +83,7 @@ __all__ = [
     "TextSpec",
     "TorchRLDSDataset",
     "convert",
+    "droid_recipe",
     "merge",
     "open_dataset",
     "oxe_mix",

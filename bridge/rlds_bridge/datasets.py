@@ -42,7 +42,10 @@ def open_folders(paths: Iterable[tuple[PathLike | Location, bool]]) -> list[Fold
         except DataError as error:
             faults.append(str(error))
     if faults:
-        raise DataError("\n".join(faults))
+        # What is on disk instead is listed once.
+        heads = [fault.partition(" Known: ") for fault in faults]
+        known = dict.fromkeys(f"Known: {names}" for _, _, names in heads if names)
+        raise DataError(faults[0] if len(faults) == 1 else "\n".join([*(head for head, _, _ in heads), *known]))
     return folders
 
 

@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--fps", type=_rate, help="such as 30, 3.75 or 30000/1001 (default: the recording's or the recipe's)")
     add_recipe_argument(parser)
     add("--raw", action="store_true", help="keep every key as stored, without the recipe's action and state")
+    add("--bgr", action=argparse.BooleanOptionalAction, help="whether to swap red and blue (default: by the recipe)")
     add("--task", help="the task of steps that have no instruction")
     add("--split", help="a TFDS expression such as 'train[:10%%]' (default: all)")
     add("--episodes", type=_numbers, metavar="0-9,15", help="positions within the split")

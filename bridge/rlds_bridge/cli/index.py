@@ -3,37 +3,53 @@
 import argparse
 import os
 
-from rlds_bridge.cli.arguments import add_recipe_argument, find_recipe
+from rlds_bridge.cli.arguments import add_leniency_arguments, add_recipe_argument, find_recipe
+from rlds_bridge.cli.output import say
 from rlds_bridge.datasets import open_folders
-from rlds_bridge.index.build import load_index
+from rlds_bridge.exclusions import read_exclusions
+from rlds_bridge.index.build import load_index, publish_index
 from rlds_bridge.index.layout import EMPTY, REJECTED
+from rlds_bridge.oxe.catalogue import VARIANTS, under_any_name
 from rlds_bridge.oxe.infer import default_recipe
-from rlds_bridge.oxe.mixes import MIXES
+from rlds_bridge.oxe.mixes import weights_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="PATH", help="a dataset, or with --mix their parent folder")
-    parser.add_argument("--mix", choices=list(MIXES), help="index every dataset of this mix under PATH")
+    parser.add_argument("--mix", help="index every dataset of this mix under PATH")
     add_recipe_argument(parser)
-    parser.add_argument("--skip-bad", action="store_true", help="leave damaged episodes out, and list them")
+    parser.add_argument("--variant", choices=VARIANTS, default="octo", help="whose mixes and recipes (default: octo)")
+    add_leniency_arguments(parser)
+    parser.add_argument("--ray", metavar="ADDRESS", help="read the shards on this Ray cluster")
+    parser.add_argument(
+        "--publish", action="store_true", help="copy the index beside the data, or to $RLDS_BRIDGE_INDEXES"
+    )
     parser.add_argument("--rebuild", action="store_true", help="build again even if nothing seems changed")
 
 
 def run(options: argparse.Namespace) -> None:
     paths = options.paths
     if options.mix:
-        paths = [os.path.join(parent, name) for parent in paths for name in MIXES[options.mix]]
-    recipe = find_recipe(options.recipe) if options.recipe else None
-    for folder in open_folders((path, options.skip_bad) for path in paths):
-        index = load_index(folder, recipe or default_recipe(folder), skip_bad=options.skip_bad, rebuild=options.rebuild)
+        names = weights_of(options.mix, options.variant)
+        paths = [under_any_name(os.path.join(parent, name)) for parent in paths for name in names]
+    given = find_recipe(options.recipe) if options.recipe else None
+    folders = open_folders((path, options.skip_bad) for path in paths)
+    for folder, excluded in zip(folders, read_exclusions(options.exclude, folders), strict=True):
+        recipe = given or default_recipe(folder, options.variant)
+        index = load_index(
+            folder, recipe, skip_bad=options.skip_bad, excluded=excluded, rebuild=options.rebuild, ray=options.ray
+        )
         status = index.episodes["status"]
         left_out = {
             "damaged": len(index.faults),
             "rejected by the recipe": (status == REJECTED).sum(),
+            "on the list": len(excluded),
             "empty": (status == EMPTY).sum(),
         }
         notes = "".join(f"; left out {count} {reason}" for reason, count in left_out.items() if count)
-        print(f"{folder.name}: {len(index.extremes)} episodes, {len(index.steps)} steps{notes}")
+        say(f"{folder.name}: {len(index.extremes)} episodes, {len(index.steps)} steps{notes}")
         for fault in index.faults:
-            print(f"  skipped {fault}")
-        print(f"  index: {index.folder}")
+            say(f"  skipped {fault}")
+        say(f"  index: {index.folder}")
+        if options.publish:
+            say(f"  published: {publish_index(index, folder, recipe, excluded)}")

@@ -20,6 +20,7 @@ class Options:
     fps: float | None
     recipe: Recipe | None
     raw: bool
+    bgr: bool | None
     rename: Mapping[str, str | None]
     task: str
     cameras: str | None

@@ -57,6 +57,7 @@ def convert(
     fps: float | None = None,
     recipe: Recipe | None = None,
     raw: bool = False,
+    bgr: bool | None = None,
     rename: Mapping[str, str | None] | None = None,
     task: str = "",
     split: str = "all",
@@ -81,6 +82,7 @@ def convert(
         format: By default LeRobot v3.0 from RLDS, and RLDS from LeRobot.
         fps: By default the recording's rate, or the recipe's.
         raw: Keep every key as stored, instead of the recipe's `action` and `observation.state`.
+        bgr: Whether the cameras are stored as BGR. By default as the recipe and the schema tell.
         rename: New names by source key or by feature name. None drops the feature.
         task: For steps with no instruction.
         episodes: Positions within `split`, which is a TFDS expression.
@@ -95,7 +97,7 @@ def convert(
     limits, folder = Limits(data_file_mb, video_file_mb, files_per_chunk), open_folder(source, skip_bad)
     wanted = format or ("lerobot-v3.0" if folder.format == "rlds" else "rlds")
     rate = None if fps is None else float(fps)
-    options = Options(wanted, rate, recipe, raw, dict(rename or {}), task, cameras, name, success_only, keep)
+    options = Options(wanted, rate, recipe, raw, bgr, dict(rename or {}), task, cameras, name, success_only, keep)
     require(
         (wanted == "rlds") != (folder.format == "rlds"),
         f"{folder.path} is {folder.format} already. `rlds-bridge merge` with one source rewrites it without encoding.",

@@ -1,5 +1,6 @@
 """An episode's steps as they will be converted: chosen, standardised, and with the keys that we derive."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -45,7 +46,8 @@ class Reader:
     choice: Choice
     recipe: Recipe | None  # None for raw values
     trims: bool
-    task_key: str | None = None
+    task_key: str | None
+    bgr: frozenset[str]
 
     def read(self, episode: Episode, where: str) -> Steps | str:
         """The steps, or the reason to skip the episode."""
@@ -65,6 +67,7 @@ class Reader:
         if standard:
             count = len(standard.action.values)
             values = {ACTION: standard.action.values, STATE: standard.state.values, **flatten(standard.steps)}
+        values |= {key: _Swapped(values[key]) for key in self.bgr & values.keys()}
         values[DONE] = np.arange(count) == count - 1
         if np.shape(values.get("is_terminal", ())) == (count,) and "is_terminal" in stored.steps:
             # The flag of a last step that was dropped belongs to the action that led there.
@@ -75,6 +78,22 @@ class Reader:
         key = key or next((k for name in LANGUAGE_KEYS for k in values if _is_instruction(k, name, values[k])), None)
         tasks = [as_text(text) or self.choice.options.task for text in (values[key] if key else [""] * count)]
         return Steps(values, tasks, key, standard, len(episode) < len(stored))
+
+
+@dataclass(frozen=True)
+class _Swapped:
+    """Images with red and blue swapped, decoded one at a time."""
+
+    images: Any
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, t: int) -> Any:
+        return self.images[t][..., ::-1]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (image[..., ::-1] for image in self.images)
 
 
 def _is_instruction(key: str, name: str, values: Any) -> bool:

@@ -18,7 +18,8 @@ from rlds_bridge.folder import Folder
 from rlds_bridge.lerobot.features import Packed, exact_rate, plain_rate
 from rlds_bridge.lerobot.layouts import Limits
 from rlds_bridge.lerobot.writer import LeRobotWriter
-from rlds_bridge.oxe.catalogue import RECIPES
+from rlds_bridge.oxe.catalogue import bgr_keys
+from rlds_bridge.oxe.entry import Entry
 from rlds_bridge.oxe.infer import default_recipe, without_actionless_end
 from rlds_bridge.oxe.recipe import Recipe
 from rlds_bridge.rlds.notes import read_notes
@@ -87,7 +88,11 @@ def plan_lerobot(folder: Folder, choice: Choice, limits: Limits, episodes: Itera
     if recipe and recipe.transform is without_actionless_end:
         recipe = replace(recipe, transform=None)  # the reader does that, and counts it
     used = None if raw else recipe
-    reader, steps = Reader(choice, used, trims, before.get("task") if before else None), "it is damaged or excluded"
+    bgr = bgr_keys(folder, recipe, options.bgr) if recipe and (used or options.bgr) else frozenset()
+    reader, steps = (
+        Reader(choice, used, trims, before.get("task") if before else None, bgr),
+        "it is damaged or excluded",
+    )
     for episode, where in episodes:
         if isinstance(first := reader.read(episode, where), Steps):
             break
@@ -95,6 +100,13 @@ def plan_lerobot(folder: Folder, choice: Choice, limits: Limits, episodes: Itera
     else:
         raise ConfigError(f"Every episode of {folder.path} would be skipped, the last because {steps}.")
     mapping = make_mapping(first, folder.schema, recipe, options, before and before.get("features"))
+    if bgr:
+        note = f"Red and blue are swapped in {', '.join(sorted(bgr))}, stored as BGR. --no-bgr leaves them."
+        mapping = replace(mapping, notes=(*mapping.notes, note))
+    if used and used.keep_steps:
+        mapping = replace(
+            mapping, notes=(*mapping.notes, "The recipe's keep_steps is for sampling: all steps are kept.")
+        )
     provenance = {
         "values": "raw" if raw else "standardised",
         "recipe": origin,
@@ -113,7 +125,7 @@ def _recipe(folder: Folder, options: Options, raw: bool) -> tuple[Recipe | None,
     if recipe is None:
         with contextlib.suppress(*([ConfigError] if raw else [])):
             recipe = default_recipe(folder)
-    if any(recipe is known for known in RECIPES.values()):
+    if isinstance(recipe, Entry):
         return recipe, "built-in"
     return recipe, "given" if options.recipe else "inferred" if recipe else "none"
 

@@ -1,8 +1,10 @@
 """Finding a dataset's index in the cache, or building it there."""
 
+import functools
 import math
 import shutil
 import threading
+import warnings
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -14,30 +16,45 @@ from tqdm import tqdm
 from rlds_bridge.cores import usable_cores
 from rlds_bridge.errors import ConfigError, DataError
 from rlds_bridge.folder import SKIP_HINT, Folder, Shard
+from rlds_bridge.index import published
 from rlds_bridge.index.fingerprint import fingerprint
 from rlds_bridge.index.layout import EMPTY, EPISODE, FILES, MANIFEST, REJECTED, VERSION, Layout
-from rlds_bridge.index.part import Job, agree, finished_part, part_file, write_part
+from rlds_bridge.index.part import Job, agree, finished_part, part_as_bytes, part_file, write_part
 from rlds_bridge.index.table import Index
 from rlds_bridge.oxe.recipe import Recipe
 from rlds_bridge.sampling.statistics import Statistics, VectorStatistics, to_json
 from rlds_bridge.storage.cache import building, cache_entry
+from rlds_bridge.storage.files import Location
+from rlds_bridge.storage.remote import CONNECTIONS, Remote
 from rlds_bridge.storage.writing import atomic_write, blocks, write_json
 from rlds_bridge.summary import Summary
+from rlds_bridge.workers import run_units
 
 _MOST_THREADS = 16  # parsing holds the GIL, so more would only hold more episodes in memory
 
 
-def load_index(folder: Folder, recipe: Recipe, *, skip_bad: bool = False, rebuild: bool = False) -> Index:
+def load_index(
+    folder: Folder,
+    recipe: Recipe,
+    *,
+    skip_bad: bool = False,
+    excluded: frozenset[int] = frozenset(),
+    rebuild: bool = False,
+    ray: str | None = None,
+) -> Index:
     """The index of every split. Of several processes that want it, one builds while the others wait."""
     folder.look_up()
-    target = cache_entry("index", folder.name, _key(folder, recipe))
+    job = Job(folder.schema, recipe, {video.path: at for at, video in enumerate(folder.videos)}, excluded, skip_bad)
+    data = (str(folder.path.resolve()), folder.schema, folder.signature, [shard.stamp() for shard in folder.shards])
+    target = cache_entry("index", folder.name, (VERSION, _work(recipe, excluded, by_source=False), data))
     try:
         index = None if rebuild else _open(target)
         if index is None:
             with building(target, folder.name):
                 if rebuild:
                     shutil.rmtree(target, ignore_errors=True)
-                index = _open(target) or _build(target, folder, recipe, skip_bad)
+                index = None if rebuild else _open(target) or _adopt(target, folder, job)
+                index = index or _build(target, folder, job, ray)
         if index.faults and not skip_bad:
             raise DataError(index.faults[0])
     except DataError as error:
@@ -50,29 +67,52 @@ def load_index(folder: Folder, recipe: Recipe, *, skip_bad: bool = False, rebuil
     return index
 
 
-def _key(folder: Folder, recipe: Recipe) -> object:
+def publish_index(index: Index, folder: Folder, recipe: Recipe, excluded: frozenset[int]) -> Location:
+    target = published.place(folder, _work(recipe, excluded, by_source=True))
+    published.publish(index.folder, target)
+    return target
+
+
+def _work(recipe: Recipe, excluded: frozenset[int], *, by_source: bool) -> object:
     images = sorted({*recipe.cameras.values(), *recipe.depth.values()})
-    work = fingerprint((recipe.keep, recipe.transform, recipe.action, recipe.state, recipe.language, images))
-    data = (str(folder.path.resolve()), folder.schema, folder.signature, [shard.stamp() for shard in folder.shards])
-    return VERSION, work, data
+    parts = (recipe.keep, recipe.transform, recipe.keep_steps, recipe.action, recipe.state, recipe.language, images)
+    return fingerprint(parts, by_source=by_source), sorted(excluded)
+
+
+def _adopt(target: Path, folder: Folder, job: Job) -> Index | None:
+    source = published.place(folder, _work(job.recipe, job.excluded, by_source=True))
+    if not (source / MANIFEST).exists():
+        return None
+    try:
+        published.adopt(source, target)
+        index = Index(target)
+        if len(index.episodes) != sum(shard.count for shard in folder.shards):
+            raise DataError("it has another number of episodes")
+    except DataError as error:
+        warnings.warn(f"The index in {source} cannot be used ({error}), so a new one is built.", stacklevel=2)
+        shutil.rmtree(target, ignore_errors=True)
+        return None
+    return index
 
 
 def _open(target: Path) -> Index | None:
     try:
         return Index(target)
-    except (OSError, ValueError, KeyError, TypeError):
+    except DataError:
         return None
 
 
-def _build(target: Path, folder: Folder, recipe: Recipe, skip_bad: bool) -> Index:
-    if not skip_bad:
-        for shard in folder.shards:
-            shard.check()
+def _build(target: Path, folder: Folder, job: Job, ray: str | None) -> Index:
+    for shard in () if job.skip_bad else folder.shards:
+        if wanted := [number for number in range(shard.count) if shard.first + number not in job.excluded]:
+            shard.check(wanted)
     parts = target / "parts"
     parts.mkdir(parents=True, exist_ok=True)
     (target / MANIFEST).unlink(missing_ok=True)
     stems = [parts / str(number) for number in range(len(folder.shards))]
-    summaries = _index_shards(stems, folder, recipe, skip_bad)
+    if ray is not None:
+        _index_on_ray(stems, folder, job, ray)
+    summaries = _index_shards(stems, folder, job)
     layout = None
     for shard, summary in zip(folder.shards, summaries, strict=True):
         if summary["layout"]:
@@ -95,16 +135,24 @@ def _build(target: Path, folder: Folder, recipe: Recipe, skip_bad: bool) -> Inde
         "statistics": to_json(_statistics(target / "steps", layout, episodes["length"])),
         "faults": faults,
         "bytes": {name: (target / name).stat().st_size for name in FILES},
+        "checksums": published.checksums(target),
     }
     write_json(target / MANIFEST, manifest)  # last, since it is what makes the folder an index
     shutil.rmtree(parts)
     return Index(target)
 
 
-def _index_shards(stems: list[Path], folder: Folder, recipe: Recipe, skip_bad: bool) -> list[dict[str, Any]]:
+def _index_on_ray(stems: list[Path], folder: Folder, job: Job, address: str) -> None:
+    pending = {at: shard for at, shard in enumerate(folder.shards) if not finished_part(stems[at])}
+    results = run_units(functools.partial(part_as_bytes, job), pending, 1, address)
+    for at, files in tqdm(results, f"Indexing {folder.name} on Ray", len(pending), unit=" shards"):
+        for name, content in files.items():
+            part_file(stems[at], name).write_bytes(content)
+
+
+def _index_shards(stems: list[Path], folder: Folder, job: Job) -> list[dict[str, Any]]:
     # Threads, not processes: a recipe may be a lambda, and the caller may be one rank of many.
     stopped, counting = threading.Event(), threading.Lock()
-    job = Job(folder.schema, recipe, {video: number for number, video in enumerate(folder.videos)}, skip_bad)
     total = sum(shard.count for shard in folder.shards)
 
     def advance(count: int = 1) -> None:
@@ -121,7 +169,9 @@ def _index_shards(stems: list[Path], folder: Folder, recipe: Recipe, skip_bad: b
 
     with (
         tqdm(total=total, desc=f"Indexing {folder.name}", unit=" episodes") as progress,
-        ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool,
+        ThreadPoolExecutor(
+            CONNECTIONS if isinstance(folder.path, Remote) else min(usable_cores(), _MOST_THREADS)
+        ) as pool,
     ):
         try:
             return list(pool.map(work, stems, folder.shards))

@@ -8,6 +8,7 @@ opens are not seen.
 import dataclasses
 import functools
 import hashlib
+import inspect
 import re
 import site
 import sys
@@ -22,13 +23,20 @@ import numpy as np
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, slice, range, PurePath, re.Pattern, np.generic)
 
 
-def fingerprint(value: Any) -> str:
-    return _digest(value, {})
+class _Seen(dict[int, tuple[Any, str]]):
+    by_source = False
 
 
-def _digest(value: Any, seen: dict[int, tuple[Any, str]]) -> str:
+def fingerprint(value: Any, *, by_source: bool = False) -> str:
+    """`by_source` is the same in every version of Python, but believes the files over the code that is loaded."""
+    seen = _Seen()
+    seen.by_source = by_source
+    return _digest(value, seen)
+
+
+def _digest(value: Any, seen: _Seen) -> str:
     if isinstance(value, _PLAIN):
-        return repr(value)
+        return repr(value.item() if isinstance(value, np.generic) else value)
     if id(value) not in seen:
         seen[id(value)] = value, "cycle"  # holding the value keeps its id from being reused
         parts = [type(value).__qualname__, *(_digest(part, seen) for part in _parts(value, seen))]
@@ -36,11 +44,12 @@ def _digest(value: Any, seen: dict[int, tuple[Any, str]]) -> str:
     return seen[id(value)][1]
 
 
-def _parts(value: Any, seen: dict[int, tuple[Any, str]]) -> Iterator[Any]:
+def _parts(value: Any, seen: _Seen) -> Iterator[Any]:
     if isinstance(value, types.FunctionType):
         yield from _function_parts(value)
     elif isinstance(value, types.CodeType):
-        yield from (value.co_code, value.co_names, value.co_consts)
+        source = _source(value) if seen.by_source else None
+        yield from [source] if source else (value.co_code, value.co_names, value.co_consts)
     elif isinstance(value, types.MethodType):
         yield from (value.__func__, value.__self__)
     elif isinstance(value, functools.partial):
@@ -60,7 +69,8 @@ def _parts(value: Any, seen: dict[int, tuple[Any, str]]) -> Iterator[Any]:
         yield value.__qualname__
         if _is_followed(value.__module__):
             yield value.__bases__
-            yield {k: v for k, v in vars(value).items() if k in ("__call__", "__init__") or k[:2] != "__"}
+            own = ("__call__",) if dataclasses.is_dataclass(value) else ("__call__", "__init__")  # not generated code
+            yield {k: v for k, v in vars(value).items() if k in own or k[:2] != "__"}
     elif isinstance(value, types.ModuleType | types.BuiltinFunctionType | np.ufunc):
         yield value.__name__
     elif dataclasses.is_dataclass(value):
@@ -68,6 +78,13 @@ def _parts(value: Any, seen: dict[int, tuple[Any, str]]) -> Iterator[Any]:
         yield from (getattr(value, field.name) for field in dataclasses.fields(value))
     else:
         yield from _object_parts(value)
+
+
+def _source(code: types.CodeType) -> str | None:
+    try:
+        return inspect.getsource(code)
+    except (OSError, TypeError):
+        return None
 
 
 def _object_parts(value: Any) -> Iterator[Any]:
@@ -88,7 +105,7 @@ def _function_parts(function: types.FunctionType) -> Iterator[Any]:
         yield from (function.__module__, function.__qualname__, getattr(function, "__wrapped__", None))
         return
     yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
-    names = sorted(_names(function.__code__))
+    names = sorted(names_in_code(function.__code__))
     reached = [function.__globals__[name] for name in names if name in function.__globals__]
     for cell in function.__closure__ or ():
         try:
@@ -103,8 +120,8 @@ def _function_parts(function: types.FunctionType) -> Iterator[Any]:
             reached += [vars(value)[name] for name in names if name in vars(value)]
 
 
-def _names(code: types.CodeType) -> set[str]:
-    inner = [_names(const) for const in code.co_consts if isinstance(const, types.CodeType)]
+def names_in_code(code: types.CodeType) -> set[str]:
+    inner = [names_in_code(const) for const in code.co_consts if isinstance(const, types.CodeType)]
     return set(code.co_names).union(*inner)
 
 

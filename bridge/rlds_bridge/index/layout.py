@@ -17,8 +17,17 @@ FILES = ("episodes", "steps", "extremes", "blobs")
 """One row per record; one per step; one per episode with steps; and the bytes that no shard holds."""
 
 FRAME_BITS = 32
-USED, EMPTY, REJECTED, DAMAGED = range(4)
-EPISODE = np.dtype([("length", "<i4"), ("checksum", "<u4"), ("blob_bytes", "<i8"), ("status", "u1"), ("has_text", "?")])
+USED, EMPTY, REJECTED, DAMAGED, EXCLUDED = range(5)
+EPISODE = np.dtype(
+    [
+        ("length", "<i4"),
+        ("kept", "<i4"),
+        ("checksum", "<u4"),
+        ("blob_bytes", "<i8"),
+        ("status", "u1"),
+        ("has_text", "?"),
+    ]
+)
 
 
 class ImageColumn(NamedTuple):
@@ -46,10 +55,13 @@ class Layout:
 
     @cached_property
     def step(self) -> np.dtype[Any]:
-        """Ranges list the texts, then the images. An offset `~n` is byte n of the episode's blobs."""
+        """Ranges list the texts, then the images. An offset `~n` is byte n of the episode's blobs.
+
+        Row k of an episode also tells which is the k-th of its steps that the recipe keeps.
+        """
         count = len(self.language) + len(self.images)
         vectors = [("action", "<f4", self.action_shape), ("state", "<f4", (len(self.state),))]
-        return np.dtype([*vectors, ("offsets", "<i8", (count,)), ("sizes", "<u4", (count,))])
+        return np.dtype([*vectors, ("kept", "<i4"), ("offsets", "<i8", (count,)), ("sizes", "<u4", (count,))])
 
     @cached_property
     def extremes(self) -> np.dtype[Any]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,12 +11,12 @@ import numpy as np
 
 from rlds_bridge.errors import ConfigError, DataError
 from rlds_bridge.folder import Shard, Stored
-from rlds_bridge.index.layout import DAMAGED, EMPTY, EPISODE, FILES, REJECTED, USED, Layout
+from rlds_bridge.index.layout import DAMAGED, EMPTY, EPISODE, EXCLUDED, FILES, REJECTED, USED, Layout
 from rlds_bridge.index.rows import Rows, to_rows
 from rlds_bridge.oxe.recipe import Recipe, recipe_errors, standardize
 from rlds_bridge.rlds.columns import Column, columns
 from rlds_bridge.schema import Schema
-from rlds_bridge.video.file import Video
+from rlds_bridge.storage.files import Location
 
 
 class Job(NamedTuple):
@@ -23,7 +24,8 @@ class Job(NamedTuple):
 
     schema: Schema
     recipe: Recipe
-    videos: Mapping[Video, int]
+    videos: Mapping[Location, int]
+    excluded: frozenset[int]
     skip_bad: bool
 
 
@@ -51,9 +53,11 @@ def write_part(stem: Path, shard: Shard, job: Job, advance: Callable[[], None]) 
             where = shard.where(number)
             entry = np.zeros((), EPISODE)
             try:
-                stored = shard.read(number, job.schema)
-                entry["checksum"] = stored.checksum
-                entry["status"], rows = _apply(job, stored, by_key, where)
+                entry["status"], rows = EXCLUDED, None
+                if shard.first + number not in job.excluded:
+                    stored = shard.read(number, job.schema)
+                    entry["checksum"] = stored.checksum
+                    entry["status"], rows = _apply(job, stored, by_key, where)
             except DataError as error:
                 if not job.skip_bad:
                     raise
@@ -61,7 +65,7 @@ def write_part(stem: Path, shard: Shard, job: Job, advance: Callable[[], None]) 
                 entry["status"], rows = DAMAGED, None
             if rows is not None:
                 layout = agree(layout, rows.layout, where)
-                entry["length"], entry["blob_bytes"] = len(rows.steps), len(rows.blobs)
+                entry["length"], entry["kept"], entry["blob_bytes"] = len(rows.steps), rows.kept, len(rows.blobs)
                 entry["has_text"] = rows.steps["sizes"][:, : len(layout.language)].any()
                 files["steps"].write(rows.steps.tobytes())
                 files["extremes"].write(rows.extremes.tobytes())
@@ -73,6 +77,13 @@ def write_part(stem: Path, shard: Shard, job: Job, advance: Callable[[], None]) 
     summary = {"layout": layout and layout.to_json(), "faults": faults, "bytes": sizes}
     part_file(stem, "json").write_text(json.dumps(summary))
     return summary
+
+
+def part_as_bytes(job: Job, shard: Shard) -> dict[str, bytes]:
+    """A part's files, the summary last, for a machine that cannot write where they belong."""
+    with tempfile.TemporaryDirectory() as scratch:
+        write_part(stem := Path(scratch, "part"), shard, job, lambda: None)
+        return {name: part_file(stem, name).read_bytes() for name in (*FILES, "json")}
 
 
 def agree(known: Layout | None, found: Layout, where: str) -> Layout:

@@ -16,6 +16,7 @@ from rlds_bridge.oxe.recipe import Standard
 from rlds_bridge.rlds.columns import Column
 from rlds_bridge.rlds.record import Record
 from rlds_bridge.schema import ImageSpec, TensorSpec
+from rlds_bridge.storage.files import Location
 from rlds_bridge.video.file import Video
 
 _Ranges = tuple[Any, Any]
@@ -27,6 +28,7 @@ class Rows(NamedTuple):
     steps: NDArray[Any]
     extremes: NDArray[Any]
     blobs: bytes
+    kept: int
 
 
 class Blobs:
@@ -44,7 +46,9 @@ class Blobs:
         return [~self.offsets[string] for string in strings], [len(string) for string in strings]
 
 
-def to_rows(standard: Standard, record: Record | None, columns: dict[str, Column], videos: Mapping[Video, int]) -> Rows:
+def to_rows(
+    standard: Standard, record: Record | None, columns: dict[str, Column], videos: Mapping[Location, int]
+) -> Rows:
     action, state = standard.action.values, standard.state.values
     require(action.ndim <= 3, f"an action is a vector or a chunk of vectors; found shape {action.shape[1:]}.")
     require(state.ndim == 2, f"the state must be a vector; found shape {state.shape[1:]}.")
@@ -52,9 +56,9 @@ def to_rows(standard: Standard, record: Record | None, columns: dict[str, Column
     ranges = [blobs.add(texts) for texts in standard.language.values()]
     images = []
     for key, value in standard.images.items():
-        if isinstance(value, Frames) and isinstance(value._source, Video) and value._source in videos:
+        if isinstance(value, Frames) and isinstance(value._source, Video) and value._source.path in videos:
             image = ImageColumn(key, value._spec, value._spec, in_video=True)
-            where = videos[value._source] << FRAME_BITS | value._offsets, value._sizes
+            where = videos[value._source.path] << FRAME_BITS | value._offsets, value._sizes
         else:
             image, where = _place(key, value, record, columns.get(f"steps/{key}"), blobs)
         images.append(image)
@@ -66,12 +70,13 @@ def to_rows(standard: Standard, record: Record | None, columns: dict[str, Column
         tuple(standard.language),
         tuple(images),
     )
-    steps, extremes = np.empty(len(action), layout.step), np.empty(1, layout.extremes)
+    steps, extremes = np.zeros(len(action), layout.step), np.empty(1, layout.extremes)
+    steps["kept"][: len(standard.kept)] = standard.kept
     for name, values in (("action", action), ("state", state)):
         steps[name], extremes[name] = values, [values.min(axis=0), values.max(axis=0)]
     for at, (offsets, sizes) in enumerate(ranges):
         steps["offsets"][:, at], steps["sizes"][:, at] = offsets, sizes
-    return Rows(layout, steps, extremes, b"".join(blobs.offsets))
+    return Rows(layout, steps, extremes, b"".join(blobs.offsets), len(standard.kept))
 
 
 def _place(

@@ -1,7 +1,7 @@
 """Where iteration starts and how far it has come: the loader's saved state."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -14,11 +14,25 @@ _EPOCH, _POSITION, _IN_WORKERS, _FINISHED = range(4)
 _MOST_WORKERS = 1024
 
 
+class Tail(NamedTuple):
+    """What becomes of the end of a pass, when it has fewer samples than there are ranks."""
+
+    drop: bool
+    batch_size: int | None
+
+    def of(self, samples: int, world_size: int) -> tuple[int, int]:
+        """How many samples are dropped, and how many are joined to the batches before them."""
+        share, odd = divmod(samples, world_size)
+        if self.drop:
+            return odd, 0
+        return 0, odd if self.batch_size and share and not share % self.batch_size else 0
+
+
 class Cursor:
     """The position counts the items of all ranks since the epoch began."""
 
-    def __init__(self, size: int, endless: bool, identity: dict[str, Any]) -> None:
-        self._size, self._endless, self._identity = size, endless, identity
+    def __init__(self, size: int, endless: bool, identity: dict[str, Any], tail: Tail) -> None:
+        self._size, self._endless, self._identity, self._tail = size, endless, identity, tail
         # Shared, so that persistent workers see a new start and the parent sees that workers ran.
         self._shared = torch.zeros(_FINISHED + _MOST_WORKERS, dtype=torch.int64).share_memory_()
         self._origin = 0, 0  # the epoch and position at which the latest iteration began
@@ -40,7 +54,10 @@ class Cursor:
         self._origin, self._reader, self._restored = (epoch, position), reader, None
         self._shared[_IN_WORKERS] = in_worker
         first = epoch * self._size
-        return reader.chunks(first + position, None if self._endless else first + self._size, chunk_size, self.taken)
+        if self._endless:
+            return reader.chunks(first + position, None, chunk_size, self.taken)
+        dropped, joined = self._tail.of(self._size - position, reader.world_size)
+        return reader.chunks(first + position, first + self._size - dropped, chunk_size, self.taken, joined)
 
     def finish(self, reader: Reader) -> None:
         """Once every worker has ended a resumed pass, the next one is whole again."""
@@ -68,8 +85,11 @@ class Cursor:
         )
         require(consumed is None or consumed >= 0, f"consumed is 0 or more; found {consumed}.")
         epoch, position = self._origin
+        # The few samples past the last that all ranks have are dropped, or come within the last batch.
+        left, tail = self._size - position, self._tail
+        end = self._size - (left % world_size if tail.drop or (tail.batch_size and left > world_size) else 0)
         position += world_size * int(self.taken if consumed is None else consumed)
-        return {**state, "epoch": epoch, "position": position if self._endless else min(position, self._size)}
+        return {**state, "epoch": epoch, "position": position if self._endless or position < end else self._size}
 
     def restore(self, state: Mapping[str, Any], in_worker: bool) -> None:
         if not (isinstance(state, Mapping) and {"version", "order", "epoch", "position"} <= state.keys()):

@@ -13,7 +13,8 @@ from rlds_bridge.loader.pipeline import Pipeline
 from rlds_bridge.loader.sharded import ShardedDataset
 from rlds_bridge.loader.stream import Stream
 from rlds_bridge.loader.tf_data import NO_WORKERS, TfData, is_tf_dataset
-from rlds_bridge.sampling.statistics import Statistics
+from rlds_bridge.sampling.statistics import Statistics, save_by_name
+from rlds_bridge.storage.files import PathLike
 
 
 class TorchRLDSDataset(ShardedDataset):
@@ -28,6 +29,7 @@ class TorchRLDSDataset(ShardedDataset):
             `batch_size=None`. This is the fast path. By default single samples of NumPy arrays.
         shuffle: Overrides what `train` implies.
         repeat: Likewise. False is one pass, in which each sample comes once whatever the weights.
+        drop_tail: End a pass when fewer samples than ranks are left, so that all ranks get as many.
         rank: With `world_size`, this process's share. By default from `torch.distributed`.
         threads: Threads that decode. By default all cores, or in a worker only its own thread (0).
         length: What `len()` gives for a `tf.data.Dataset` that cannot tell.
@@ -43,12 +45,13 @@ class TorchRLDSDataset(ShardedDataset):
         batch_size: int | None = None,
         shuffle: bool | None = None,
         repeat: bool | None = None,
+        drop_tail: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
         threads: int | None = None,
         length: int | None = None,
     ) -> None:
-        super().__init__(rank, world_size, threads, batch_size)
+        super().__init__(rank, world_size, threads, batch_size, drop_tail)
         self._foreign: TfData | None = None
         options: dict[str, Any] = {"batch_size": batch_size, "shuffled": shuffle, "endless": repeat}
         options = {name: value for name, value in options.items() if value is not None}
@@ -88,6 +91,10 @@ class TorchRLDSDataset(ShardedDataset):
     def dropped(self) -> dict[str, dict[str, int]]:
         """By dataset name, how many of its episodes were left out, for each reason."""
         return {member.name: dict(member.dropped) for member in self._ours().members}
+
+    def save_statistics(self, path: PathLike) -> None:
+        """Write a checkpoint's dataset_statistics.json, which `Statistics.load`, Octo and OpenVLA all read."""
+        save_by_name(path, self.statistics)
 
     def __len__(self) -> int:
         return super().__len__() if self._foreign is None else len(self._foreign)

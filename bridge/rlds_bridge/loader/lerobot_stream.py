@@ -8,6 +8,7 @@ import torch
 
 from rlds_bridge.datasets import open_folder
 from rlds_bridge.errors import ConfigError, choices, require
+from rlds_bridge.exclusions import read_exclusions
 from rlds_bridge.index.items import load_items
 from rlds_bridge.lerobot.folder import LeRobotFolder
 from rlds_bridge.lerobot.writer import TOLERANCE
@@ -27,6 +28,7 @@ class LeRobotStream(ShardedDataset):
         delta_timestamps: By key, the seconds from the item to each value wanted. Adds `<key>_is_pad`.
         image_transforms: Called on each colour camera's tensor. torch's generator is seeded for the item.
         batch_size: Yield whole batches, built in place; give the `DataLoader` `batch_size=None`.
+        exclude: The list of bad episodes that `rlds-bridge verify` wrote.
         skip_bad: Believe the files where the metadata disagrees, and leave damaged episodes out.
 
     Ranks, threads, epochs and saved state work as in `TorchRLDSDataset`.
@@ -42,12 +44,14 @@ class LeRobotStream(ShardedDataset):
         *,
         image_transforms: Callable[[torch.Tensor], torch.Tensor] | None = None,
         batch_size: int | None = None,
+        exclude: PathLike | None = None,
         skip_bad: bool = False,
+        drop_tail: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
         threads: int | None = None,
     ) -> None:
-        super().__init__(rank, world_size, threads, batch_size)
+        super().__init__(rank, world_size, threads, batch_size, drop_tail)
         require(image_transforms is None or callable(image_transforms), "image_transforms must be callable.")
         require(isinstance(seed, int | np.integer), f"The seed is an integer; found {seed!r}.")
         wanted = None if episodes is None else sorted({int(episode) for episode in episodes})
@@ -61,7 +65,8 @@ class LeRobotStream(ShardedDataset):
             )
         known = [*folder.description.features, "task"]
         offsets = {key: _offsets(key, seconds, known, folder) for key, seconds in (delta_timestamps or {}).items()}
-        table = load_items(folder, [positions[e] for e in (positions if wanted is None else wanted)], skip_bad)
+        chosen = {positions[episode] for episode in (positions if wanted is None else wanted)}
+        table = load_items(folder, sorted(chosen - read_exclusions(exclude, [folder])[0]), skip_bad)
         order = Order([table.lengths], int(seed))
         self._serve(
             Items(

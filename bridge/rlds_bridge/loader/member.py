@@ -13,12 +13,14 @@ from numpy.typing import NDArray
 from rlds_bridge.errors import DataError, choices, require
 from rlds_bridge.folder import SKIP_HINT, Folder
 from rlds_bridge.index.build import load_index
-from rlds_bridge.index.layout import DAMAGED, EMPTY, REJECTED, ImageColumn
+from rlds_bridge.index.layout import DAMAGED, EMPTY, EXCLUDED, REJECTED, ImageColumn
 from rlds_bridge.loader.pipeline import Pipeline, Source
+from rlds_bridge.oxe.catalogue import bgr_keys
 from rlds_bridge.oxe.infer import default_recipe
 from rlds_bridge.oxe.recipe import Dimension
 from rlds_bridge.sampling.order import Numbers
 from rlds_bridge.sampling.statistics import Statistics, VectorStatistics, flat_dimensions
+from rlds_bridge.storage.remote import Remote
 
 # Octo sums in float32, and its normalised values show that rounding. On larger datasets the sum drifts,
 # by an amount that depends on the order in which Octo happens to read, so there the exact one is used.
@@ -28,31 +30,45 @@ _FLOAT32_SUMS = 10_000
 class Member:
     """Arrays here have one entry per usable episode. It keeps no user code, so it pickles for spawn."""
 
-    def __init__(self, source: Source, folder: Folder, pipeline: Pipeline, *, train: bool, like_octo: bool) -> None:
-        recipe = source.recipe or default_recipe(folder)
+    def __init__(
+        self,
+        source: Source,
+        folder: Folder,
+        excluded: frozenset[int],
+        pipeline: Pipeline,
+        *,
+        train: bool,
+        like_octo: bool,
+    ) -> None:
+        recipe = source.recipe or default_recipe(folder, source.variant)
         self.name = source.name or folder.name
         self.skip_bad = source.skip_bad
-        self.index = load_index(folder, recipe, skip_bad=source.skip_bad)
+        self.index = load_index(folder, recipe, skip_bad=source.skip_bad, excluded=excluded)
         self.views = {"image": dict(recipe.cameras), "depth": dict(recipe.depth)}
+        self.swap, self.bgr = tuple(recipe.swap), bgr_keys(folder, recipe, source.bgr)
         self._normalization = source.normalization
         self.has_proprio = pipeline.proprio and bool(self.index.layout.state)
         self.statistics = self._choose_statistics(source, like_octo)
         self.split = _split(source, folder, train)
         self.dropped: dict[str, int] = {}
         self.shard_paths, self.videos = [shard.path for shard in folder.shards], folder.videos
+        self.is_remote = isinstance(folder.path, Remote)
         self._is_rlds = folder.format == "rlds"
         self._shard_starts = np.array([shard.first for shard in folder.shards])
 
         selected = folder.select(self.split)
         runs = [np.arange(records.start, records.stop) + shard.first for shard, records in selected]
         self.numbers = self._filter(np.concatenate([np.empty(0, np.int64), *runs]), pipeline)
-        named = {name for name, shards in folder.splits.items() if set(shards) & {s for s, _ in selected}}
-        self.first_number = folder.splits[named.pop()][0].first if len(named) == 1 else 0
+        named = [span for span in folder.spans.values() if any(shard.first in span for shard, _ in selected)]
+        self.first_number = named[0].start if len(named) == 1 else 0
         episodes = self.index.episodes
         self.lengths = episodes["length"][self.numbers].astype(np.int64)
+        self.kept = episodes["kept"][self.numbers].astype(np.int64)
+        if idle := int((self.lengths - self.kept).sum()):
+            self.dropped["steps that the recipe leaves out"] = idle
         self.first_rows = _starts(episodes["length"])[self.numbers]
         self.first_blobs = _starts(episodes["blob_bytes"])[self.numbers]
-        content = episodes["checksum"][self.numbers].tobytes() + self.lengths.tobytes()
+        content = episodes["checksum"][self.numbers].tobytes() + self.kept.tobytes()
         self.digest = hashlib.sha256(content).hexdigest()[:12]
 
     def normalized(self, column: str, values: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -142,8 +158,14 @@ class Member:
 
         episodes, limits, faults = self.index.episodes, pipeline.filter, self.index.faults[:1]
         extreme_rows = np.cumsum(episodes["length"] > 0) - 1
-        for status, reason in ((DAMAGED, "damaged"), (REJECTED, "rejected by the recipe"), (EMPTY, "empty")):
+        for status, reason in (
+            (DAMAGED, "damaged"),
+            (REJECTED, "rejected by the recipe"),
+            (EMPTY, "empty"),
+            (EXCLUDED, "on the list of bad episodes"),
+        ):
             drop(reason, episodes["status"][numbers] == status)
+        drop("with no step that the recipe keeps", episodes["kept"][numbers] == 0)
         if limits.require_language:
             drop("without language", ~episodes["has_text"][numbers])
         used = [("action", limits.max_action), ("state", limits.max_proprio)][: 1 + self.has_proprio]

@@ -1,7 +1,9 @@
 """A pipeline, opened: its datasets indexed, checked against each other and weighted."""
 
-import logging
+import os
+import sys
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,12 +11,15 @@ from numpy.typing import NDArray
 
 from rlds_bridge.datasets import open_folders
 from rlds_bridge.errors import require
+from rlds_bridge.exclusions import read_exclusions
+from rlds_bridge.folder import Folder
+from rlds_bridge.loader.fetching import open_pieces
 from rlds_bridge.loader.member import Member
 from rlds_bridge.loader.pipeline import Pipeline, Source
 from rlds_bridge.loader.views import resolve
+from rlds_bridge.oxe.catalogue import under_any_name
 from rlds_bridge.sampling.order import Order
-
-_log = logging.getLogger("rlds_bridge")
+from rlds_bridge.text import printable
 
 
 class Mixture:
@@ -22,13 +27,12 @@ class Mixture:
 
     def __init__(self, pipeline: Pipeline, *, train: bool, like_octo: bool = False) -> None:
         sources = pipeline.sources
-        folders = open_folders((source.path, source.skip_bad) for source in sources)
+        folders = open_folders((under_any_name(source.path), source.skip_bad) for source in sources)
         names = [source.name or folder.name for source, folder in zip(sources, folders, strict=True)]
         require(len(set(names)) == len(names), f"Two sources share a name: {names}. Give each its own name=.")
         self.train, self.like_octo = train, like_octo
-        self.members = [
-            Member(*pair, pipeline, train=train, like_octo=like_octo) for pair in zip(sources, folders, strict=True)
-        ]
+        parts = zip(sources, folders, _exclusions(sources, folders), strict=True)
+        self.members = [Member(*part, pipeline, train=train, like_octo=like_octo) for part in parts]
         # Without the recipes, which may be lambdas that a spawned worker could not be sent.
         self.pipeline = replace(pipeline, sources=[Source(source.path) for source in sources])
         self.views = [
@@ -46,22 +50,32 @@ class Mixture:
                 f"{name} stores chunks of {layout.action_shape[0]} actions, fewer than the horizon of "
                 f"{pipeline.horizon}.",
             )
+            require(
+                len(layout.action_shape) == 1 or pipeline.future_actions is None,
+                f"{name} stores chunks of actions, so it takes horizon= and not future_actions=.",
+            )
         self._weigh(np.array([source.weight for source in sources], np.float64))
-        lengths = [member.lengths[: None if w else 0] for member, w in zip(self.members, self.weights, strict=True)]
+        lengths = [member.kept[: None if w else 0] for member, w in zip(self.members, self.weights, strict=True)]
         self.order = Order(lengths, pipeline.seed, pipeline.subsample_length if train else None)
-        _log.info("%s", self)
+        self.pieces = open_pieces(self.members, self.views, self.weights, pipeline)
+        if os.environ.get("RANK", "0") == "0":
+            print(printable(str(self)), file=sys.stderr)
 
     def __str__(self) -> str:
         lines = []
         for member, weight in zip(self.members, self.weights, strict=True):
-            dropped = "".join(f", {count} {reason}" for reason, count in member.dropped.items())
-            size = f"{len(member.lengths)} episodes, {member.lengths.sum()} steps"
+            dropped = ", ".join(f"{count} {reason}" for reason, count in member.dropped.items())
+            dropped = dropped and f"; without {dropped}"
+            size = f"{len(member.lengths)} episodes, {member.kept.sum()} steps"
             lines.append(f"{weight:7.2%}  {member.name} {member.split}: {size}{dropped}")
+            if member.bgr:
+                keys = ", ".join(sorted(member.bgr))
+                lines.append(f"{'':9}swapping red and blue in {keys}, stored as BGR; Source(bgr=False) leaves them")
         return "\n".join(lines)
 
     def _weigh(self, given: NDArray[np.float64]) -> None:
         require(given.any(), "Every source has weight 0.")
-        steps = np.array([member.lengths.sum() for member in self.members])
+        steps = np.array([member.kept.sum() for member in self.members])
         empty = [
             f"{member.name} has no episode left in {member.split!r} (dropped: {member.dropped or 'none'})."
             for member, weight in zip(self.members, given, strict=True)
@@ -77,6 +91,15 @@ class Mixture:
         if self.pipeline.balance_weights:
             weights *= steps
         self.weights = weights / weights.sum()
+
+
+def _exclusions(sources: Sequence[Source], folders: Sequence[Folder]) -> list[frozenset[int]]:
+    """A list that several sources share need only be about one of them."""
+    found: dict[Folder, frozenset[int]] = {}
+    for path in {source.exclude for source in sources}:
+        sharing = [folder for source, folder in zip(sources, folders, strict=True) if source.exclude == path]
+        found.update(zip(sharing, read_exclusions(path, sharing), strict=True))
+    return [found[folder] for folder in folders]
 
 
 def _width(what: str, wanted: int | None, widths: dict[str, int]) -> int:

@@ -12,7 +12,8 @@ from rlds_bridge.errors import choices, require
 from rlds_bridge.images.augment import Augmentation
 from rlds_bridge.images.resize import check_size
 from rlds_bridge.options import check_counts, check_probability, freeze_list
-from rlds_bridge.oxe.mixes import MIXES
+from rlds_bridge.oxe.catalogue import VARIANTS, Variant
+from rlds_bridge.oxe.mixes import weights_of
 from rlds_bridge.oxe.recipe import Recipe
 from rlds_bridge.sampling.statistics import METHODS, Normalization, Statistics
 from rlds_bridge.storage.files import PathLike
@@ -27,6 +28,10 @@ class Source:
     weight: float = 1.0
     recipe: Recipe | None = None
     """By default the built-in one for the dataset's name, or else one inferred from its schema."""
+    variant: Variant = "octo"
+    """Whose built-in recipe, where Octo's and OpenVLA's differ."""
+    bgr: bool | None = None
+    """Whether the cameras are stored as BGR. By default as the recipe and the schema tell."""
     name: str | None = None
     """What samples give as `dataset_name`. By default the dataset's own name."""
     split: str | None = None
@@ -37,11 +42,14 @@ class Source:
     """Statistics to use in place of the dataset's own, such as a checkpoint's."""
     action_mask: Sequence[bool] | None = None
     """Which action dimensions to normalise. By default the mask in `statistics`, or else the recipe's."""
+    exclude: PathLike | None = None
+    """The list of bad episodes that `rlds-bridge verify` wrote."""
     skip_bad: bool = False
     """Leave damaged episodes out, with a warning that counts them, instead of raising."""
 
     def __post_init__(self) -> None:
         require(isinstance(self.path, str | os.PathLike), f"A source needs a path; found {self.path!r}.")
+        require(self.variant in VARIANTS, f"There is no variant {self.variant!r}. {choices(self.variant, VARIANTS)}")
         require(0 <= self.weight < math.inf, f"{self.path}: a weight is 0 or more; found {self.weight}.")
         require(
             self.normalization is None or self.normalization in METHODS,
@@ -55,10 +63,10 @@ class Source:
 
 def oxe_mix(mix: str | Mapping[str, float], data_dir: PathLike, **options: Any) -> list[Source]:
     """The sources of a named mix, or of weights by dataset name, in `data_dir`. `options` go to each."""
-    if isinstance(mix, str):
-        require(mix in MIXES, f"There is no mix {mix!r}. {choices(mix, MIXES)}")
-        mix = MIXES[mix]
-    return [Source(os.path.join(data_dir, name), weight=weight, **options) for name, weight in mix.items()]
+    weights = weights_of(mix, options.get("variant", "octo")) if isinstance(mix, str) else mix
+    return [
+        Source(os.path.join(data_dir, name), **{"name": name, "weight": w, **options}) for name, w in weights.items()
+    ]
 
 
 @dataclass(frozen=True)
@@ -128,6 +136,30 @@ class Filter:
     max_proprio: float | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Blocks:
+    """Shuffle inside a moving window of whole episodes, for stores where small reads at random are slow."""
+
+    window: int = 1 << 16  # about 1,500 episodes of `oxe_magic_soup`, and 4 GB over all ranks
+    """The steps that are open at a time, over all ranks."""
+    lanes: int = 64
+    """Independent parts of the window. Ranks fetch disjoint episodes if their number divides this."""
+
+    def __post_init__(self) -> None:
+        check_counts(self, "window", "lanes")
+
+
+@dataclass(frozen=True)
+class DiskCache:
+    """Keep what was fetched from a remote store in this folder. The least recently used goes first."""
+
+    path: PathLike
+    gigabytes: float
+
+    def __post_init__(self) -> None:
+        require(0 < self.gigabytes < 1e9, f"DiskCache.gigabytes is above 0; found {self.gigabytes}.")
+
+
 @dataclass(frozen=True)
 class Pipeline:
     """What to read and what each sample holds. `sources` and `cameras` also take paths and names."""
@@ -142,6 +174,8 @@ class Pipeline:
     """How many observations, ending with the sample's step."""
     horizon: int = 1
     """How many actions follow each of those observations."""
+    future_actions: int | None = None
+    """OpenVLA's form instead: one run of actions, the window's and then this many, neutral past the goal."""
     goal: Goal | None = None
     paraphrase: Paraphrase | None = None
     image_dropout: ImageDropout | None = None
@@ -154,6 +188,9 @@ class Pipeline:
     """Pad actions to this width. Needed when the datasets' widths differ."""
     proprio_dim: int | None = None
     seed: int = 0
+    blocks: Blocks | None = None
+    """By default the shuffle is global."""
+    disk_cache: DiskCache | None = None
 
     def __post_init__(self) -> None:
         freeze_list(self, "sources", Source, (str, os.PathLike))
@@ -166,7 +203,19 @@ class Pipeline:
         check_counts(self, "window", "horizon", "subsample_length", "action_dim", "proprio_dim")
         require(isinstance(self.seed, int | np.integer), f"The seed is an integer; found {self.seed!r}.")
         object.__setattr__(self, "seed", int(self.seed))
-        for name, kind in (("goal", Goal), ("paraphrase", Paraphrase), ("image_dropout", ImageDropout)):
+        require(
+            self.future_actions is None
+            or (isinstance(self.future_actions, int) and self.future_actions >= 0 and self.horizon == 1),
+            f"future_actions is 0 or more, and replaces horizon; found {self.future_actions} and {self.horizon}.",
+        )
+        kinds = {
+            "goal": Goal,
+            "paraphrase": Paraphrase,
+            "image_dropout": ImageDropout,
+            "blocks": Blocks,
+            "disk_cache": DiskCache,
+        }
+        for name, kind in kinds.items():
             value = getattr(self, name)
             require(value is None or isinstance(value, kind), f"{name} is a {kind.__name__}; found {value!r}.")
         require(isinstance(self.filter, Filter), f"filter is a Filter; found {self.filter!r}.")

@@ -11,7 +11,7 @@ from rlds_bridge.images import augment
 from rlds_bridge.loader.member import Member
 from rlds_bridge.loader.mixture import Mixture
 from rlds_bridge.sampling import draws
-from rlds_bridge.sampling.chunks import chunk, uniform_goals
+from rlds_bridge.sampling.chunks import action_window, chunk, uniform_goals
 from rlds_bridge.sampling.order import Numbers, Positions
 from rlds_bridge.tree import Tree, take
 
@@ -34,22 +34,24 @@ class Plan:
         return Plan(take(self.sample, rows), take(self.images, rows), self.shards[rows])
 
 
-def plan(mixture: Mixture, numbers: Numbers, positions: Positions) -> Plan:
-    return _Planner(mixture, numbers, positions).plan()
+def plan(mixture: Mixture, numbers: Numbers, positions: Positions, by_episode: bool = False) -> Plan:
+    """With `by_episode`, each view also has the range of all its `episode`'s images."""
+    return _Planner(mixture, numbers, positions, by_episode).plan()
 
 
 class _Planner:
-    def __init__(self, mixture: Mixture, numbers: Numbers, positions: Positions) -> None:
+    def __init__(self, mixture: Mixture, numbers: Numbers, positions: Positions, by_episode: bool) -> None:
         self._mixture, self._pipeline, self._numbers = mixture, mixture.pipeline, numbers
         self._dataset, self._episode, self._step = positions
         self._groups = [(int(d), np.flatnonzero(self._dataset == d)) for d in np.unique(self._dataset)]
-        self._count = len(numbers)
+        self._count, self._by_episode = len(numbers), by_episode
         self._length, self._first_row, self._first_blob, self._id, self._shard = np.empty((5, self._count), np.int64)
         for _, member, rows in self._members():
             episode = self._episode[rows]
             self._length[rows], self._first_row[rows] = member.lengths[episode], member.first_rows[episode]
             self._first_blob[rows], self._shard[rows] = member.first_blobs[episode], member.shard_of(episode)
             self._id[rows] = member.numbers[episode] - member.first_number
+            self._step[rows] = self._gather(member, "kept", rows, self._step).clip(0, self._length[rows] - 1)
 
     def plan(self) -> Plan:
         pipeline, mixture, last = self._pipeline, self._mixture, self._length - 1
@@ -83,12 +85,16 @@ class _Planner:
             at_goal = take(observed, np.s_[:, -1])
             task["pad_mask_dict"].update(at_goal.pop("pad_mask_dict"))
             task.update(at_goal, timestep=deadline.astype(np.int32))
-        action, has_dimension = self._actions(chunks.history, chunks.actions)
+        if pipeline.future_actions is None:
+            action, has_dimension = self._actions(chunks.history, chunks.actions)
+            action_mask = chunks.action_is_real[..., None] & has_dimension[:, None, None]
+        else:
+            action, action_mask = self._action_window(deadline, pipeline.future_actions)
         sample = {
             "observation": observation,
             "task": task,
             "action": action,
-            "action_pad_mask": chunks.action_is_real[..., None] & has_dimension[:, None, None],
+            "action_pad_mask": action_mask,
             "dataset_name": np.array([member.name.encode() for member in mixture.members], object)[self._dataset],
             "sample_id": np.column_stack([self._dataset, self._id, self._step]),
         }
@@ -108,7 +114,10 @@ class _Planner:
         texts, draw = np.full(self._count, b"", object), self._draw("language")
         for _, member, rows in self._members():
             if keys := len(member.index.layout.language):
-                chosen = np.arange(len(rows)), (draw[rows] * keys).astype(int)
+                # Octo may draw an empty instruction where there is another.
+                usable = (self._gather(member, "sizes", rows, self._step)[:, :keys] > 0) | self._mixture.like_octo
+                counts = usable.cumsum(axis=1)
+                chosen = np.arange(len(rows)), (counts > draw[rows, None] * counts[:, -1:]).argmax(axis=1)
                 starts = self._first_blob[rows] + ~self._gather(member, "offsets", rows, self._step)[chosen]
                 ends = starts + self._gather(member, "sizes", rows, self._step)[chosen]
                 for row, start, end in zip(rows.tolist(), starts.tolist(), ends.tolist(), strict=True):
@@ -132,6 +141,17 @@ class _Planner:
             action[rows, ..., :width], has_dimension[rows, :width] = values[:, :, : chunks.shape[2]], True
         return action, has_dimension
 
+    def _action_window(self, goal: Numbers, future: int) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+        """Past the goal, dimensions that are normalised are zero, and the others, such as a gripper's, stay."""
+        steps, is_real, past_goal = action_window(self._step, goal, self._pipeline.window, future)
+        action, has_dimension = self._actions(steps, steps[..., None])
+        relative = has_dimension.copy()
+        for _, member, rows in self._members():
+            if (mask := member.statistics.action.mask) is not None:
+                relative[rows, : len(mask)] = mask
+        action[past_goal[..., None, None] & relative[:, None, None]] = 0
+        return action[:, :, 0], is_real[..., None] & has_dimension[:, None]
+
     def _proprio(self, steps: Numbers) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
         proprio, present = (
             np.zeros((*steps.shape, self._mixture.proprio_dim), np.float32),
@@ -145,12 +165,19 @@ class _Planner:
 
     def _images(self, steps: Numbers, shows_goal: NDArray[np.bool_]) -> Tree:
         views = self._mixture.views
+        count = steps.shape[1]
+        if self._by_episode:
+            steps = np.column_stack([steps, np.zeros_like(self._length), self._length - 1])
         offsets, sizes = np.zeros((2, len(views), *steps.shape), np.int64)
         for dataset, member, rows in self._members():
             stored = self._gather(member, "offsets", rows, steps), self._gather(member, "sizes", rows, steps)
             for at, view in enumerate(views):
                 if column := view.columns[dataset]:
                     offsets[at, rows], sizes[at, rows] = (ranges[..., column[0]] for ranges in stored)
+                if (partner := view.partners[dataset]) is not None:
+                    swapped = self._draw("swap")[rows] < 0.5
+                    offsets[at, rows[swapped]], sizes[at, rows[swapped]] = (r[swapped, :, partner] for r in stored)
+        (offsets, bounds), (sizes, last_sizes) = np.split(offsets, [count], axis=2), np.split(sizes, [count], axis=2)
         offsets -= np.where(offsets < 0, self._first_blob[:, None], 0)
         sizes[:, ~shows_goal, self._pipeline.window :] = 0
         if self._mixture.train and self._pipeline.cameras:
@@ -160,6 +187,9 @@ class _Planner:
             draw = self._draw(view.key, np.arange(4 * len(view.augment)).reshape(-1, 4, 1))
             parameters = augment.parameters(view.augment, draw)
             images[view.key] = {"offsets": offsets[at], "sizes": sizes[at], "parameters": parameters}
+            if self._by_episode:
+                start, stop = bounds[at].min(axis=1), (bounds[at] + last_sizes[at]).max(axis=1)
+                images[view.key]["episode"] = np.column_stack([start, stop - start])
         return images
 
     def _drop_cameras(self, sizes: Numbers) -> None:

@@ -3,8 +3,10 @@
 import inspect
 import itertools
 import os
+import traceback
 from collections.abc import Iterator
-from typing import NamedTuple
+from types import FrameType
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -26,14 +28,19 @@ class Reader(NamedTuple):
     workers: int
     turn: int  # how many of the rank's items a worker takes before the next worker's turn
 
-    def chunks(self, start: int, stop: int | None, size: int, skip: int = 0) -> Iterator[Numbers]:
-        """This reader's item numbers from `start` on, `size` at a time, without the first `skip`."""
+    def chunks(self, start: int, stop: int | None, size: int, skip: int = 0, joined: int = 0) -> Iterator[Numbers]:
+        """This reader's item numbers from `start` on, `size` at a time, without the first `skip`.
+
+        The last `joined` numbers, which are too few for every rank to have one, go with the chunk before.
+        """
         for first in itertools.count(skip, size):
             rounds, within = np.divmod(np.arange(first, first + size), self.turn)
             local = (rounds * self.workers + self.worker) * self.turn + within
             numbers = start + local * self.world_size + self.rank
             if stop is not None:
-                numbers = numbers[numbers < stop]
+                numbers = numbers[numbers < stop - joined]
+                if len(numbers) and stop - joined <= (following := numbers[-1] + self.world_size) < stop:
+                    numbers = np.append(numbers, following)
             if not len(numbers):
                 return
             yield numbers
@@ -70,9 +77,20 @@ def loader_batch_size() -> int:
     PyTorch does not tell a dataset the size, so it is read from the caller. Should a later PyTorch
     rename these variables, workers still get disjoint samples, in another order.
     """
-    frame = inspect.currentframe()
-    while frame is not None:
+    for frame in _callers():
         if frame.f_code.co_name == "fetch" and "possibly_batched_index" in frame.f_locals:
             return len(frame.f_locals["possibly_batched_index"] or [None])
-        frame = frame.f_back
     return 1
+
+
+def accelerate_wrapper() -> Any:
+    """The loader or shard of Hugging Face Accelerate that is asking for items, if one is."""
+    for frame in _callers():
+        if frame.f_globals.get("__name__") == "accelerate.data_loader":  # noqa: SIM102
+            if type(caller := frame.f_locals.get("self")).__name__ in ("DataLoaderDispatcher", "IterableDatasetShard"):
+                return caller
+    return None
+
+
+def _callers() -> Iterator[FrameType]:
+    return (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))

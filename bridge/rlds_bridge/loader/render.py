@@ -1,7 +1,6 @@
 """Reading a plan's images and decoding them into the batch's own memory."""
 
 import warnings
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,13 @@ from rlds_bridge.errors import DataError
 from rlds_bridge.images import augment, kernel
 from rlds_bridge.images.resize import resize_depth, resize_into
 from rlds_bridge.index.layout import split_frame
+from rlds_bridge.loader.fetching import Wanted
 from rlds_bridge.loader.mixture import Mixture
 from rlds_bridge.loader.painting import Allocator
 from rlds_bridge.loader.plan import Plan
 from rlds_bridge.loader.views import View
 from rlds_bridge.schema import ImageSpec, LeafSpec
-from rlds_bridge.storage.files import Location, read_ahead, read_ranges
+from rlds_bridge.storage.files import Location
 from rlds_bridge.tree import Tree, leaves, map_leaves
 from rlds_bridge.video.file import Video
 
@@ -45,6 +45,7 @@ class Canvas:
     def paint(self, rows: range) -> None:
         observation, task = self.batch["observation"], self.batch["task"]
         for row in rows:
+            dataset = self._plan.sample["sample_id"][row, 0]
             for view, steps in zip(self._mixture.views, self._steps, strict=True):
                 targets = list(observation[view.key][row])
                 if view.key in task:
@@ -63,7 +64,7 @@ class Canvas:
                         elif view.kind == "depth":
                             _paint_depth(spec, data, out, unit_range=self._mixture.like_octo)
                         else:
-                            _paint_colour(spec, data, out, steps, parameters)
+                            _paint_colour(spec, data, out, steps, parameters, view.bgr[dataset])
                     except DataError as error:
                         self._give_up(view, row, slot, error)
                         out.fill(0)
@@ -85,38 +86,32 @@ class Canvas:
 
 def stored_images(mixture: Mixture, plan: Plan, view: View, row: int) -> tuple[LeafSpec | None, list[Any]]:
     """The bytes of one view of one sample, empty for a blank, and how they decode. A video gives pixels."""
-    spec, source, ranges = _locate(mixture, plan, view, row)
-    if spec is None:
-        return None, [b""] * len(ranges)
-    if isinstance(source, Video):
-        decoded = iter(list(source.decode([frame for frame, size in ranges if size])))
-        return spec, [next(decoded) if size else b"" for _, size in ranges]
-    return spec, read_ranges(source, ranges)
+    spec, wanted = _locate(mixture, plan, view, row)
+    return spec, wanted.read(mixture.pieces) if spec else [b""] * len(wanted.ranges)
 
 
 def announce(mixture: Mixture, plan: Plan) -> None:
-    """Let the disk start on a plan's images while earlier ones are decoded."""
+    """Let the disk or the network start on a plan's images while earlier ones are decoded."""
     for row in range(len(plan)):
         for view in mixture.views:
-            spec, source, ranges = _locate(mixture, plan, view, row)
-            if spec and isinstance(source, Path):
-                read_ahead(source, [(offset, size) for offset, size in ranges if size])
+            spec, wanted = _locate(mixture, plan, view, row)
+            if spec:
+                wanted.announce(mixture.pieces)
 
 
-def _locate(
-    mixture: Mixture, plan: Plan, view: View, row: int
-) -> tuple[LeafSpec | None, Location | Video, list[tuple[int, int]]]:
+def _locate(mixture: Mixture, plan: Plan, view: View, row: int) -> tuple[LeafSpec | None, Wanted]:
     dataset, images = plan.sample["sample_id"][row, 0], plan.images[view.key]
     member, column = mixture.members[dataset], view.columns[dataset]
     offsets, sizes = images["offsets"][row].tolist(), images["sizes"][row].tolist()
+    episode = tuple(images["episode"][row].tolist()) if "episode" in images else None
     spec = column and column[1].in_shard
     source: Location | Video = member.shard_paths[plan.shards[row]]
-    if column and column[1].in_video:
+    if column and column[1].in_video and offsets[0] >= 0:
         video, offsets = split_frame(offsets)
-        source = member.videos[video]
+        source, episode = member.videos[video], episode and (split_frame([episode[0]])[1][0], episode[1])
     elif column and offsets[0] < 0:
-        spec, source, offsets = column[1].in_blobs, member.blob_path, [~offset for offset in offsets]
-    return spec if any(sizes) else None, source, list(zip(offsets, sizes, strict=True))
+        spec, source, offsets, episode = column[1].in_blobs, member.blob_path, [~offset for offset in offsets], None
+    return spec if any(sizes) else None, Wanted(source, list(zip(offsets, sizes, strict=True)), episode)
 
 
 def _copy(source: Tree, target: Tree) -> None:
@@ -127,11 +122,13 @@ def _copy(source: Tree, target: Tree) -> None:
             target[key][...] = value
 
 
-def _paint_colour(spec: LeafSpec, data: Any, out: NDArray[np.uint8], steps: Any, parameters: Any) -> None:
+def _paint_colour(spec: LeafSpec, data: Any, out: NDArray[np.uint8], steps: Any, parameters: Any, bgr: bool) -> None:
     if not isinstance(data, bytes):
         pixels = np.ascontiguousarray(data)
     else:
         pixels = codec.decode_image(data, 3) if isinstance(spec, ImageSpec) else codec.decode(spec, data)
+    if bgr:
+        pixels = pixels.take([2, 1, 0], axis=2)
     if pixels.shape != out.shape:
         resize_into(pixels, out)
         pixels = out

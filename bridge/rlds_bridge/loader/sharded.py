@@ -1,5 +1,6 @@
 """What both datasets share: dealing a numbered sequence out to ranks and workers, and resuming it."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
@@ -8,7 +9,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from rlds_bridge.errors import require
 from rlds_bridge.loader import readers, tensors
-from rlds_bridge.loader.cursor import Cursor
+from rlds_bridge.loader.cursor import Cursor, Tail
 from rlds_bridge.loader.painting import Allocator, private_memory
 from rlds_bridge.loader.shared import SharedBatches
 from rlds_bridge.sampling.order import Numbers
@@ -35,21 +36,27 @@ class Numbered(Protocol):
 
 
 class ShardedDataset(IterableDataset[Any]):
-    def __init__(self, rank: int | None, world_size: int | None, threads: int | None, batch_size: int | None) -> None:
+    def __init__(
+        self, rank: int | None, world_size: int | None, threads: int | None, batch_size: int | None, drop_tail: bool
+    ) -> None:
         require(batch_size is None or batch_size >= 1, f"batch_size is 1 or more; found {batch_size}.")
         require(threads is None or threads >= 0, f"threads is 0 or more; found {threads}.")
         self._given_ranks = readers.given_ranks(rank, world_size)
         self._parent_ranks = self._given_ranks or readers.detect_ranks()
-        self._threads = threads
+        self._threads, self._drop_tail = threads, drop_tail
 
     def __len__(self) -> int:
         """The samples, or batches, that this rank gets in one epoch. An endless stream goes on past it."""
         rank, world_size = self._ranks()
-        samples = len(range(0 if self._numbered.endless else rank, self._numbered.size, world_size))
+        size = self._numbered.size
+        stop = size if self._numbered.endless else size - sum(self._tail.of(size, world_size))
+        samples = len(range(0 if self._numbered.endless else rank, stop, world_size))
         return -(-samples // (self._numbered.batch_size or 1))
 
     def __iter__(self) -> Iterator[Any]:
         stream, cursor, worker = self._numbered, self._cursor, get_worker_info()
+        self._refuse_second_sharding()
+        self._warn_of_uneven_steps()
         size = 1 if stream.whole_episodes else stream.batch_size
         if worker is None:
             reader = readers.Reader(*self._ranks(), 0, 1, 1)
@@ -86,14 +93,37 @@ class ShardedDataset(IterableDataset[Any]):
         self._cursor.restore(state, get_worker_info() is not None)
 
     def __getstate__(self) -> dict[str, Any]:
+        self._refuse_second_sharding()  # a spawned worker cannot see who started it
         return {**vars(self), "_parent_ranks": self._ranks(), "_sent": True}
 
     def _serve(self, numbered: Numbered) -> None:
         self._numbered = numbered
-        self._cursor = Cursor(numbered.size, numbered.endless, numbered.identity())
+        self._tail = Tail(self._drop_tail, numbered.batch_size)
+        self._cursor = Cursor(numbered.size, numbered.endless, numbered.identity(), self._tail)
 
     def _samples(self, batch: Tree) -> Iterator[Any]:
         return tensors.as_samples(batch)
+
+    def _refuse_second_sharding(self) -> None:
+        wrapper = readers.accelerate_wrapper()
+        is_shard = type(wrapper).__name__ == "IterableDatasetShard"
+        require(
+            wrapper is None or (is_shard and self._ranks().world_size == 1),
+            "This dataset shards itself over ranks, and Accelerate would shard it again or read only rank 0's part. "
+            "Leave its DataLoader out of accelerator.prepare(), and move each batch with "
+            "accelerate.utils.send_to_device(batch, accelerator.device). Or, where every rank may decode every sample, "
+            "give the dataset rank=0, world_size=1 and Accelerate DataLoaderConfiguration(dispatch_batches=False).",
+        )
+
+    def _warn_of_uneven_steps(self) -> None:
+        stream, world_size = self._numbered, self._ranks().world_size
+        share, odd = divmod(stream.size, world_size)
+        if odd and not (stream.endless or any(self._tail.of(stream.size, world_size))):  # noqa: SIM102
+            if not share % ((stream.batch_size or 1) * readers.loader_batch_size()):
+                message = (
+                    f"{odd} of {world_size} ranks get one batch more, so a collective call in the loop would hang."
+                )
+                warnings.warn(f"{message} Give the dataset batch_size= or drop_tail=True.", stacklevel=2)
 
     def _ranks(self) -> readers.Ranks:
         if get_worker_info() is not None and getattr(self, "_sent", False):

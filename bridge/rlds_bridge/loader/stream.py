@@ -1,16 +1,20 @@
 """A mixture as a numbered sequence of samples, which are planned in blocks."""
 
+import functools
+import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
+from rlds_bridge.loader.fetching import REMOTE_READ_AHEAD
 from rlds_bridge.loader.mixture import Mixture
 from rlds_bridge.loader.painting import READ_AHEAD, Allocator, painted, private_memory
 from rlds_bridge.loader.plan import Plan, plan
 from rlds_bridge.loader.render import Canvas, announce
 from rlds_bridge.sampling import draws
+from rlds_bridge.sampling.blocks import BlockOrder
 from rlds_bridge.sampling.order import Numbers
 from rlds_bridge.tree import Tree
 
@@ -42,17 +46,23 @@ class Stream:
             for member, size, weight in zip(mixture.members, mixture.order.sizes, mixture.weights, strict=True)
         ]
         mode = {"shuffle": self.shuffled, "repeat": self.endless, "whole_episodes": self.whole_episodes}
-        return {"seed": mixture.pipeline.seed, "datasets": datasets, **mode}
+        blocks = mixture.pipeline.blocks if self._blocks else None
+        return {"seed": mixture.pipeline.seed, "datasets": datasets, "blocks": blocks and asdict(blocks), **mode}
 
     def batches(self, chunks: Iterable[Numbers], threads: int, allocate: Allocator = private_memory) -> Iterator[Tree]:
         """One batch for each chunk of item numbers. With no `threads`, the caller's does the work."""
-        mixture = self.mixture
+        mixture, ahead = self.mixture, REMOTE_READ_AHEAD if self.mixture.pieces else READ_AHEAD
+        if mixture.pieces and not self._by_episode and not mixture.pipeline.disk_cache:
+            warnings.warn(
+                "A global shuffle fetches each image on its own, which is slow from a URL. Pass blocks=Blocks().",
+                stacklevel=2,
+            )
         return painted(
             self.plans(chunks),
             lambda p: Canvas(mixture, p, allocate),
             lambda p: announce(mixture, p),
             threads,
-            READ_AHEAD,
+            ahead,
         )
 
     def plans(self, chunks: Iterable[Numbers]) -> Iterator[Plan]:
@@ -67,6 +77,20 @@ class Stream:
         if block:
             yield from self._plan_block(block)
 
+    @functools.cached_property
+    def _blocks(self) -> BlockOrder | None:
+        mixture, blocks = self.mixture, self.mixture.pipeline.blocks
+        if not (blocks and self.shuffled) or self.whole_episodes:
+            return None
+        weights = mixture.weights if self.endless else None
+        return BlockOrder(mixture.order, weights, mixture.pipeline.seed, blocks.window, blocks.lanes)
+
+    @property
+    def _by_episode(self) -> bool:
+        """Whether an episode's samples come close together, and its images are better fetched as one."""
+        in_turn = self.whole_episodes or not self.shuffled
+        return bool(self._blocks or (in_turn and self.mixture.pieces))
+
     def _samples_of(self, chunk: Numbers) -> Numbers:
         order = self.mixture.order
         lap, episode = np.divmod(chunk, self.size)
@@ -76,11 +100,13 @@ class Stream:
 
     def _plan_block(self, chunks: list[Numbers]) -> Iterator[Plan]:
         numbers, order = np.concatenate(chunks), self.mixture.order
-        if self.endless and not self.whole_episodes:
+        if self._blocks:
+            positions = self._blocks.positions(numbers)
+        elif self.endless and not self.whole_episodes:
             positions = order.mixture(numbers, self.mixture.weights, self.shuffled)
         else:
             positions = order.passes(numbers, self.shuffled and not self.whole_episodes)
-        whole, start = plan(self.mixture, numbers, positions), 0
+        whole, start = plan(self.mixture, numbers, positions, self._by_episode), 0
         for chunk in chunks:
             yield whole[start : start + len(chunk)]
             start += len(chunk)

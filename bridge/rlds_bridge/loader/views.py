@@ -19,7 +19,9 @@ class View:
     kind: str  # "image" or "depth"
     size: tuple[int, ...]
     augment: Sequence[Augmentation]
-    columns: Sequence[tuple[int, ImageColumn] | None]  # for each dataset
+    columns: Sequence[tuple[int, ImageColumn] | None]  # for each dataset, like the next two
+    partners: Sequence[int | None]  # the column that it changes places with
+    bgr: Sequence[bool]
 
     @property
     def key(self) -> str:
@@ -60,4 +62,21 @@ def resolve(camera: Camera, kind: str, members: Sequence[Member], *, train: bool
         height == width or RandomRot90() not in camera.augment,
         f"RandomRot90 needs a square image, and {camera.name!r} is {height} by {width}.",
     )
-    return View(camera.name, kind, (height, width), camera.augment if train else (), columns)
+    partners = [_partner(member, kind, camera.name) if train else None for member in members]
+    bgr = [bool(column and column[1].key in member.bgr) for member, column in zip(members, columns, strict=True)]
+    return View(camera.name, kind, (height, width), camera.augment if train else (), columns, partners, bgr)
+
+
+def _partner(member: Member, kind: str, view: str) -> int | None:
+    if view not in member.swap:
+        return None
+    names = member.swap if member.swap[0] == view else member.swap[::-1]
+    # `rlds_bridge.octo` keeps a recipe's views that were not asked for under other names.
+    own, other = (member.image_column(kind, name) or member.image_column(kind, f"_{name}") for name in names)
+    if not (own and other):
+        return None
+    require(
+        own[1][1:] == other[1][1:],
+        f"{member.name}: the views {member.swap} are stored differently, so they cannot swap.",
+    )
+    return other[0]

@@ -6,7 +6,7 @@ from typing import Any
 
 from rlds_bridge.errors import require
 from rlds_bridge.loader.mixture import Mixture
-from rlds_bridge.loader.pipeline import Camera, Pipeline
+from rlds_bridge.loader.pipeline import Blocks, Camera, DiskCache, Pipeline
 from rlds_bridge.octo.dataset import OctoDataset, UndecodedDataset
 from rlds_bridge.octo.sources import Request, to_request
 from rlds_bridge.octo.specs import call_with
@@ -61,6 +61,8 @@ def make_interleaved_dataset(
     traj_transform_threads: int | None = None,
     traj_read_threads: int | None = None,
     seed: int = 0,
+    blocks: Blocks | None = None,
+    disk_cache: DiskCache | None = None,
 ) -> OctoDataset:
     """An endless, globally shuffled mixture of samples, or of batches of them."""
     count = len(dataset_kwargs_list)
@@ -73,6 +75,7 @@ def make_interleaved_dataset(
         for request, weight in zip(requests, weights, strict=True)
     ]
     options = _options(requests, traj_transform_kwargs, frame_transform_kwargs)
+    options |= {"blocks": blocks, "disk_cache": disk_cache}
     mixture = _mixture(requests, train, seed=seed, balance_weights=balance_weights, **options)
     statistics = {member.name: member.statistics.to_dict() for member in mixture.members}
     dataset = OctoDataset(mixture, shuffled=True, endless=True, dataset_statistics=statistics)

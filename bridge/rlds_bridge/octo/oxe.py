@@ -12,7 +12,7 @@ from rlds_bridge.frames import object_array
 from rlds_bridge.loader.views import OXE_VIEWS
 from rlds_bridge.octo.specs import ModuleSpec, NormalizationType
 from rlds_bridge.oxe.catalogue import RECIPES
-from rlds_bridge.oxe.mixes import MIXES
+from rlds_bridge.oxe.mixes import weights_of
 from rlds_bridge.oxe.recipe import standardize
 from rlds_bridge.storage.files import PathLike
 from rlds_bridge.tree import Tree, take
@@ -68,8 +68,7 @@ def make_oxe_dataset_kwargs_and_weights(
 ) -> tuple[list[dict[str, Any]], list[float]]:
     """The arguments of `make_interleaved_dataset` for a named mix or for (name, weight) pairs."""
     if isinstance(data_mix, str):
-        require(data_mix in MIXES, f"There is no mix {data_mix!r}. {choices(data_mix, MIXES)}")
-        data_mix = list(MIXES[data_mix].items())
+        data_mix = list(weights_of(data_mix).items())
     weights: dict[str, float] = {}
     for name, weight in data_mix:
         if name in weights:

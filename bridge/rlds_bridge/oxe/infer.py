@@ -8,7 +8,7 @@ import numpy as np
 from rlds_bridge.episode import Episode
 from rlds_bridge.errors import require
 from rlds_bridge.folder import Folder
-from rlds_bridge.oxe.catalogue import RECIPES
+from rlds_bridge.oxe.catalogue import Variant, built_in
 from rlds_bridge.oxe.recipe import Field, Recipe
 from rlds_bridge.schema import ImageSpec, TensorSpec
 from rlds_bridge.tree import flatten, take
@@ -16,11 +16,9 @@ from rlds_bridge.tree import flatten, take
 LANGUAGE_KEYS = ("language_instruction", "natural_language_instruction", "language_text", "instruction", "task")
 
 
-def default_recipe(folder: Folder) -> Recipe:
-    """The catalogue's recipe for this name, unless we recorded it; else one that takes the schema at its word."""
-    if folder.format == "rlds" and not folder.recorded and folder.name in RECIPES:
-        return RECIPES[folder.name]
-    return _from_schema(folder)
+def default_recipe(folder: Folder, variant: Variant = "octo") -> Recipe:
+    """The catalogue's, or else one that takes the schema at its word."""
+    return built_in(folder, variant) or _from_schema(folder)
 
 
 def without_actionless_end(episode: Episode) -> Episode:

@@ -1,4 +1,4 @@
-"""What the recipes share. In the end every action's gripper is 1 for open and 0 for closed."""
+"""What the recipes share. In the end an action's gripper is, unless its notes say otherwise, 1 for open."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +12,7 @@ _Block = NDArray[np.float32]
 
 XYZ = ("x", "y", "z")
 RPY = ("roll", "pitch", "yaw")
+YPR = RPY[::-1]
 QUATERNION = ("qx", "qy", "qz", "qw")
 AXIS_ANGLE = ("rx", "ry", "rz")
 GRIPPER = ("gripper",)
@@ -79,3 +80,17 @@ def euler_angles(quaternion: _Block) -> NDArray[Any]:
     pitch = np.where(upright, sense * np.pi / 2, np.arcsin(-forward[2]))
     yaw = np.where(upright, 0, np.arctan2(forward[1], forward[0]))
     return np.stack([roll, pitch, yaw], axis=1)
+
+
+STATE = "observation/state"
+INSTRUCTION = "language_instruction"
+OBSERVED_INSTRUCTION = "observation/natural_language_instruction"
+CLOSEDNESS = "action/gripper_closedness_action"
+FRONT = {"primary": "observation/image"}
+FRONT_AND_WRIST = {**FRONT, "wrist": "observation/wrist_image"}
+
+TRANSLATION = Field("action/world_vector", delta(*XYZ))
+ROTATION = Field("action/rotation_delta", delta(*RPY))
+DELTA_POSE = Field("action", delta(*XYZ, *RPY), columns=slice(6))
+POSE = Field("action", XYZ + RPY, columns=slice(6))
+ARM_AND_GRIPPER = (Field(STATE, joints(7) + GRIPPER, columns=slice(8)),)

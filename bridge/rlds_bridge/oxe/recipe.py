@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from rlds_bridge.episode import Episode
 from rlds_bridge.errors import BridgeError, ConfigError, DataError, choices, require
@@ -66,6 +66,12 @@ class Recipe:
     """Whether to use an episode. It sees the episode as stored."""
     transform: Callable[[Episode], Episode] | None = None
     """Runs after `keep`, at indexing only. Images are `Frames`, so dropping steps reads nothing."""
+    keep_steps: Callable[[Episode], ArrayLike] | None = None
+    """For each step after `transform`, whether it may be a sample's own. Windows, chunks and goals reach all."""
+    swap: Sequence[str] = ()
+    """Two views that change places in half of all training samples."""
+    bgr: Sequence[str] = ()
+    """Keys of cameras stored as BGR. A copy with 256 by 256 JPEGs is taken to be prepared, and RGB already."""
     rate: float | None = None
     """Steps per second."""
     robot: str | None = None
@@ -81,6 +87,8 @@ class Recipe:
             )
             object.__setattr__(self, name, parts)
         require(any(isinstance(part, Field) for part in self.action), "Recipe.action needs at least one Field.")
+        object.__setattr__(self, "bgr", _names(self.bgr))
+        require(len(self.swap) in (0, 2), f"Recipe.swap names two views; found {self.swap!r}.")
         require(self.rate is None or self.rate > 0, f"Recipe.rate must be positive; found {self.rate}.")
 
 
@@ -104,13 +112,17 @@ class Standard(NamedTuple):
     language: dict[str, list[bytes]]
     images: dict[str, Any]
     """By key: those of the recipe's cameras and depth that this dataset has."""
+    kept: NDArray[np.intp]
+    """The steps that may be a sample's own."""
 
 
 def standardize(recipe: Recipe, episode: Episode) -> Standard | None:
     """Apply everything but `keep`. None if no step is left."""
+    metadata = episode.metadata
     if recipe.transform is not None and len(episode):
         episode = recipe.transform(Episode(map_leaves(lambda leaf: leaf, episode.steps), episode.metadata))
         require(isinstance(episode, Episode), f"transform must return an Episode; found {type(episode)}.")
+        episode = Episode(episode.steps, episode.metadata or metadata)
     values = flatten(episode.steps)
     first = next(part for part in recipe.action if isinstance(part, Field))
     count = len(_lookup(values, first.key, None))
@@ -123,6 +135,7 @@ def standardize(recipe: Recipe, episode: Episode) -> Standard | None:
         _vector(recipe.state, values, count),
         _language(recipe.language, values, count),
         {key: _lookup(values, key, count) for key in keys},
+        np.arange(count) if recipe.keep_steps is None else _kept(recipe.keep_steps(episode), count),
     )
 
 
@@ -139,6 +152,15 @@ def recipe_errors(where: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise ConfigError(f"The recipe raised {error!r} on {where}. Mend it, or pass another.") from error
+
+
+def _kept(mask: ArrayLike, count: int) -> NDArray[np.intp]:
+    flags = np.asarray(mask)
+    require(
+        flags.dtype == bool and flags.shape == (count,),
+        f"keep_steps must give one bool for each of the {count} steps; found {flags.dtype} {flags.shape}.",
+    )
+    return np.flatnonzero(flags)
 
 
 def _names(names: Sequence[str]) -> tuple[str, ...]:

@@ -34,3 +34,12 @@ def chunk(step: Numbers, length: Numbers, goal: Numbers, window: int, horizon: i
     else:
         completed, real = when >= goal, when <= goal
     return Chunks(history, unclamped >= 0, np.minimum(when, length[:, None, None] - 1), completed, real)
+
+
+def action_window(
+    step: Numbers, goal: Numbers, window: int, future: int
+) -> tuple[Numbers, NDArray[np.bool_], NDArray[np.bool_]]:
+    """OpenVLA's one run of actions: their steps, which are real, and which are past the goal."""
+    unclamped = step[:, None] + np.arange(1 - window, 1 + future)
+    past_goal = unclamped > goal[:, None]
+    return unclamped.clip(0, goal[:, None]), (unclamped >= 0) & ~past_goal, past_goal

@@ -34,8 +34,8 @@ class Order:
         self.starts = np.concatenate([[0], np.cumsum(np.minimum(self._lengths, self._limit), dtype=np.int64)])
         """The first slot of each episode, then the number of slots."""
         self.size = int(self.starts[-1])
-        self._first_episodes = np.cumsum([0, *map(len, lengths)])
-        self._first_slots = self.starts[self._first_episodes]
+        self.first_episodes = np.cumsum([0, *map(len, lengths)])
+        self._first_slots = self.starts[self.first_episodes]
         self.sizes = np.diff(self._first_slots)
         # The episode of every `_stride`th slot. It leaves a search of a few episodes, however many exist.
         self._stride = max(1, self.size // len(self._lengths))
@@ -47,7 +47,7 @@ class Order:
         lap, slot = np.divmod(numbers, self.size)
         if shuffle:
             slot = draws.permute(slot, self.size, draws.key(self._seed, "pass", lap))
-        return self._locate(slot, lap)
+        return self.locate(slot, lap)
 
     def mixture(self, numbers: Numbers, weights: NDArray[np.float64], shuffle: bool) -> Positions:
         """Datasets in proportion to `weights`, each going round at its own pace."""
@@ -58,9 +58,9 @@ class Order:
         lap, slot = np.divmod(turn, self.sizes[dataset])
         if shuffle:
             slot = draws.permute(slot, self.sizes[dataset], draws.key(self._seed, "slots", dataset, lap))
-        return self._locate(self._first_slots[dataset] + slot, lap)
+        return self.locate(self._first_slots[dataset] + slot, lap)
 
-    def _locate(self, slot: Numbers, lap: Numbers) -> Positions:
+    def locate(self, slot: Numbers, lap: Numbers) -> Positions:
         mark = slot // self._stride
         low, high = self._guide[mark].astype(np.int64), self._guide[mark + 1].astype(np.int64)
         while (low < high).any():
@@ -71,8 +71,20 @@ class Order:
         if len(long := np.flatnonzero(length > self._limit)):
             keys = draws.key(self._seed, "subsample", low[long], lap[long])
             step[long] = draws.permute(step[long], length[long], keys)
-        dataset = np.searchsorted(self._first_episodes, low, side="right") - 1
-        return Positions(dataset, low - self._first_episodes[dataset], step)
+        dataset = np.searchsorted(self.first_episodes, low, side="right") - 1
+        return Positions(dataset, low - self.first_episodes[dataset], step)
+
+
+def dealt(count: int, weights: NDArray[np.float64]) -> Numbers:
+    """How many of the first `count` numbers go to each dataset."""
+    counts = np.zeros(len(weights), np.int64)
+    for candidate in np.flatnonzero(weights).tolist():
+        counts[candidate] = (count - int(counts.sum())) * _share(weights, candidate) >> _BITS
+    return counts
+
+
+def _share(weights: NDArray[np.float64], candidate: int) -> int:
+    return max(1, round(float(weights[candidate] / weights[candidate:].sum()) * 2**_BITS))
 
 
 def _deal(numbers: Numbers, weights: NDArray[np.float64]) -> tuple[Numbers, Numbers]:
@@ -82,8 +94,8 @@ def _deal(numbers: Numbers, weights: NDArray[np.float64]) -> tuple[Numbers, Numb
     """
     dataset, turn = np.empty_like(numbers), np.empty_like(numbers)
     pending = np.arange(len(numbers))
-    for candidate in np.flatnonzero(weights):
-        share = max(1, round(float(weights[candidate] / weights[candidate:].sum()) * 2**_BITS))
+    for candidate in np.flatnonzero(weights).tolist():
+        share = _share(weights, candidate)
         fraction = (numbers & (2**_BITS - 1)) * share
         before = (numbers >> _BITS) * share + (fraction >> _BITS)
         taken = (fraction + share) >> _BITS > fraction >> _BITS

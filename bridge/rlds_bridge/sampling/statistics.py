@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rlds_bridge.errors import ConfigError, DataError, choices, require
-from rlds_bridge.storage.files import PathLike, local_path, read_json
+from rlds_bridge.storage.files import PathLike, local_path, location, read_json
 from rlds_bridge.storage.writing import write_json
 from rlds_bridge.tree import map_leaves
 
-Normalization: TypeAlias = Literal["normal", "bounds"]
-METHODS = ("normal", "bounds")
+Normalization: TypeAlias = Literal["normal", "bounds", "bounds_q99", "min_max"]
+METHODS = ("normal", "bounds", "bounds_q99", "min_max")
+_OPENVLAS = ("bounds_q99", "min_max")
 _EPSILON = 1e-8  # Octo's
 
 
@@ -33,17 +34,19 @@ class VectorStatistics:
     def normalize(self, values: ArrayLike, method: Normalization = "normal") -> NDArray[np.float32]:
         """To mean 0 and deviation 1 ("normal"), or from p01..p99 to -1..1 and clipped ("bounds").
 
-        A dimension that never varies is shifted and not scaled. Dimensions past the dataset's own,
-        which are padding, are cut off.
+        "bounds_q99" and "min_max" are OpenVLA's bounds, in which a constant becomes 0, even if masked. In the
+        others it is shifted and not scaled. Dimensions past the dataset's own, which are padding, are cut off.
         """
         raw, (origin, scale) = self._own(values), self._origin_and_scale(method)
         scaled = (raw - origin) / scale
-        return self._masked(scaled if method == "normal" else (scaled - 1).clip(-1, 1), raw)
+        result = self._masked(scaled if method == "normal" else (scaled - 1).clip(-1, 1), raw)
+        return np.where(self.min == self.max, np.float32(0), result) if method in _OPENVLAS else result
 
     def unnormalize(self, values: ArrayLike, method: Normalization = "normal") -> NDArray[np.float32]:
         """The inverse of `normalize`, except for what "bounds" clipped."""
         scaled, (origin, scale) = self._own(values), self._origin_and_scale(method)
-        return self._masked((scaled if method == "normal" else scaled + 1) * scale + origin, scaled)
+        result = self._masked((scaled if method == "normal" else scaled + 1) * scale + origin, scaled)
+        return np.where(self.min == self.max, origin, result) if method in _OPENVLAS else result
 
     def _own(self, values: ArrayLike) -> NDArray[np.float32]:
         array, width = np.asarray(values, np.float32), self.mean.shape[-1]
@@ -63,10 +66,13 @@ class VectorStatistics:
 
 
 def _bounds(statistics: VectorStatistics, method: str) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    require(method == "bounds", f"There is no normalization {method!r}. {choices(method, METHODS)}")
-    if statistics.p01 is None or statistics.p99 is None:
-        raise ConfigError("'bounds' needs p01 and p99, which these statistics lack. Let them be computed.")
-    return statistics.p01, statistics.p99
+    require(method in METHODS, f"There is no normalization {method!r}. {choices(method, METHODS)}")
+    needed = {"bounds": ("p01", "p99"), "min_max": ("min", "max")}.get(method, ("p01", "p99", "min", "max"))
+    if any(getattr(statistics, name) is None for name in needed):
+        raise ConfigError(
+            f"{method!r} needs {' and '.join(needed)}, which these statistics lack. Let them be computed."
+        )
+    return getattr(statistics, needed[0]), getattr(statistics, needed[1])
 
 
 def flat_dimensions(statistics: VectorStatistics, method: str) -> NDArray[np.bool_]:
@@ -88,8 +94,8 @@ class Statistics:
 
     @classmethod
     def load(cls, path: PathLike, name: str | None = None) -> "Statistics":
-        """Read Octo's JSON. A checkpoint's file holds several datasets, and `name` picks one."""
-        content = read_json(local_path(path))
+        """Read Octo's or OpenVLA's JSON. A checkpoint's file holds several datasets, and `name` picks one."""
+        content = read_json(location(path))
         if "action" not in content and any(isinstance(v, dict) and "action" in v for v in content.values()):
             name = name or (next(iter(content)) if len(content) == 1 else None)
             require(name in content, f"{path} has no statistics for {name!r}. {choices(name, content)}")
@@ -120,6 +126,14 @@ class Statistics:
 
 def to_json(statistics: Statistics) -> dict[str, Any]:
     return map_leaves(np.ndarray.tolist, statistics.to_dict())
+
+
+def save_by_name(path: PathLike, statistics: Mapping[str, Statistics]) -> None:
+    """The dataset_statistics.json of a checkpoint, with the percentiles under both Octo's and OpenVLA's names."""
+    content = {name: to_json(own) for name, own in statistics.items()}
+    for vector in (value for own in content.values() for value in own.values() if isinstance(value, dict)):
+        vector |= {key.replace("p", "q"): vector[key] for key in ("p01", "p99") if key in vector}
+    write_json(local_path(path), content)
 
 
 def _present(record: Statistics | VectorStatistics) -> dict[str, Any]:

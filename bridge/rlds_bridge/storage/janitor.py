@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-# `read` returns when the last holder of the pipe is gone. A replaced dataset is kept if nothing took its place.
+# `read` also returns when the pipe has no holder left. A replaced dataset is kept if nothing took its place.
 _SCRIPT = 'read _; [ -e "$1/replaced" ] && [ ! -e "$2" ] || rm -rf "$1"'
 
 
@@ -22,4 +22,4 @@ class Janitor:
 
     def sweep(self) -> None:
         """Do it now."""
-        self._process.communicate()
+        self._process.communicate(b"\n")

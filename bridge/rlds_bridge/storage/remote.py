@@ -14,6 +14,7 @@ from rlds_bridge.errors import BridgeError, ConfigError
 
 CONNECTIONS = 16
 _ATTEMPTS, _FIRST_PAUSE, _LONGEST_PAUSE = 10, 0.1, 20.0  # about a minute in all
+_PATIENCE = 300  # seconds; the stores' libraries retry too, and wait long for a server that says nothing
 _EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hf", "http": "http", "https": "http"}
 _VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "Last-Modified", "mtime")
 
@@ -81,7 +82,7 @@ class Remote:
         return self._call(lambda store: store.cat_file(self.url))
 
     def read(self, offset: int, size: int) -> bytes:
-        data = self._call(lambda store: store.cat_file(self.url, offset, offset + size)) if size else b""
+        data = self._call(lambda store: store.cat_file(self.url, start=offset, end=offset + size)) if size else b""
         if len(data) > size:
             raise BridgeError(f"The server of {self} does not serve byte ranges. Download the dataset first.")
         return data
@@ -95,6 +96,7 @@ class Remote:
 
     def _call(self, request: Callable[[Any], Any]) -> Any:
         store = _store(self.url.partition("://")[0], os.getpid())
+        deadline = time.monotonic() + _PATIENCE
         for attempt in range(_ATTEMPTS):
             try:
                 return request(store)
@@ -108,7 +110,7 @@ class Remote:
                         f"Access to {self} is refused ({fault}). Set up the store's credentials, or for a public "
                         "bucket FSSPEC_S3_ANON=true or FSSPEC_GS_TOKEN=anon."
                     ) from error
-                if attempt + 1 == _ATTEMPTS or isinstance(fault, NotImplementedError):
+                if attempt + 1 == _ATTEMPTS or time.monotonic() > deadline or isinstance(fault, NotImplementedError):
                     raise BridgeError(
                         f"{self} cannot be reached after {attempt + 1} tries ({fault!r}). Check the address and "
                         "the network, and run again."

@@ -51,6 +51,12 @@ class Video:
         rows = slice(needed.start, needed.stop)
         return list(zip(track.offsets[rows].tolist(), track.sizes[rows].tolist(), strict=True))
 
+    def extent(self, first: int, last: int) -> tuple[int, int]:
+        """The one range that holds all of those."""
+        top = len(self.track.frames) - 1
+        ranges = self.ranges(min(first, last, top), min(last, top))
+        return min(ranges)[0], sum(max(ranges)) - min(ranges)[0]
+
     def decode(self, numbers: Sequence[int], read: Read = read_ranges) -> Iterator[NDArray[Any]]:
         """These frames, in this order, as (height, width, channels): RGB, or depth in millimetres."""
         try:

@@ -1,0 +1,164 @@
+"""Shuffle quality, index size, start-up and memory at `oxe_magic_soup`'s size, simulated. See docs/performance.md."""
+
+import argparse
+import json
+import os
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+from numpy.typing import NDArray
+
+import rlds_bridge as rb
+from measuring import machine, measure, row, serve, since_start
+from rlds_bridge.datasets import open_folder
+from rlds_bridge.index import build
+from rlds_bridge.index.layout import EPISODE, FILES, MANIFEST
+from rlds_bridge.index.table import Index
+from rlds_bridge.oxe.mixes import MIXES
+from rlds_bridge.rlds.folder import describe
+from rlds_bridge.sampling.blocks import BlockOrder
+from rlds_bridge.sampling.order import Order
+
+WEIGHTS = MIXES["oxe_magic_soup"]
+# In the mix's order: the episodes in use, and about how many steps each has.
+SIZES = [
+    (87_212, 43), (209_880, 12), (60_064, 36), (3_603, 66), (1_085, 72), (1_647, 26), (1_995, 94), (484, 42),
+    (150, 510), (1_000, 98), (1_003, 325), (442_226, 16), (570, 630), (50, 680), (456, 98), (5_100, 770),
+    (150, 26), (240, 1470), (559, 500), (43_264, 139), (104, 86), (631, 230), (1_500, 240), (415, 150),
+    (135, 185),
+]  # fmt: skip
+LIMIT, BUFFER, BATCH = 100, 500_000, 2048  # Octo's pretraining settings
+_Numbers = NDArray[np.int64]
+
+
+def lengths() -> list[_Numbers]:
+    rng = np.random.default_rng(0)
+    return [rng.integers(mean - mean // 2, mean + mean // 2 + 1, count) for count, mean in SIZES]
+
+
+def buffered(own: list[_Numbers], weights: NDArray[np.float64], count: int) -> tuple[_Numbers, _Numbers]:
+    """Octo's way at its best: episodes in a perfect shuffle, a dataset drawn for each frame, then the buffer."""
+    rng = np.random.default_rng(1)
+    dataset = rng.choice(len(own), BUFFER + count, p=weights)
+    episode = np.empty_like(dataset)
+    for at, sizes in enumerate(own):
+        slots, wanted = sizes.clip(0, LIMIT), np.count_nonzero(dataset == at)
+        order = np.concatenate([rng.permutation(len(sizes)) for _ in range(wanted // slots.sum() + 1)])
+        episode[dataset == at] = order.repeat(slots[order])[:wanted]
+    held, taken = list(range(BUFFER)), []
+    for arriving, slot in enumerate(rng.integers(0, BUFFER, count).tolist(), BUFFER):
+        taken.append(held[slot])
+        held[slot] = arriving
+    return dataset[taken], episode[taken]
+
+
+def quality() -> None:
+    own, count = lengths(), 1000 * BATCH
+    weights = np.array(list(WEIGHTS.values())) * [sizes.sum() for sizes in own]
+    weights /= weights.sum()
+    order, numbers, default = Order(own, 0, LIMIT), np.arange(count), rb.Blocks()
+    orders = {
+        "global order": order.mixture(numbers, weights, True)[:2],
+        f"buffer of {BUFFER:,}": buffered(own, weights, count),
+    }
+    for window in (default.window, 1 << 19):
+        orders[f"block order, window of {window:,}"] = BlockOrder(order, weights, 0, window, default.lanes).positions(
+            numbers
+        )[:2]
+    print(f"Shuffle quality over 1000 batches of {BATCH}: distinct episodes a batch; mixture error (total variation)")
+    for name, (dataset, episode) in orders.items():
+        distinct = np.mean([len(np.unique(batch)) for batch in (dataset << 32 | episode).reshape(-1, BATCH)])
+        counts = np.array([np.bincount(batch, minlength=len(own)) for batch in dataset.reshape(-1, BATCH)])
+        errors = [
+            np.abs(counts.reshape(-1, n, len(own)).mean(axis=1) / BATCH - weights).sum(axis=1).mean() / 2
+            for n in (1, 100)
+        ]
+        row(name, f"{distinct:.0f}", f"{errors[0]:.2%} a batch, {errors[1]:.2%} over 100")
+
+
+def enlarge(small: Path, target: Path, sizes: _Numbers) -> None:
+    """A dataset that lists this many episodes, with empty shards, and an index whose rows repeat a small one's."""
+    name, recipe = small.name, rb.RECIPES[small.name]
+    model = build.load_index(folder := open_folder(small), recipe)
+    target.mkdir(parents=True)
+    shutil.copy(Path(str(folder.path), "features.json"), target)
+    counts = [len(part) for part in np.array_split(sizes, min(1024, len(sizes) // 2))]
+    (target / "dataset_info.json").write_text(json.dumps(describe(name, "1.0.0", {"train": (counts, 0)})))
+    for shard in open_folder(target).shards:
+        Path(str(shard.path)).touch()
+
+    def fill(index: Path, *_: Any) -> Index:
+        index.mkdir()
+        episodes = np.zeros(len(sizes), EPISODE)
+        episodes["length"], episodes["kept"], episodes["blob_bytes"] = sizes, sizes, 40 * bool(recipe.language)
+        steps = np.resize(model.steps, sizes.sum())
+        steps["kept"] = np.arange(len(steps)) - (np.cumsum(sizes) - sizes).repeat(sizes)
+        tables = (
+            episodes,
+            steps,
+            np.resize(model.extremes, len(sizes)),
+            np.zeros(episodes["blob_bytes"].sum(), np.uint8),
+        )
+        for file, table in zip(FILES, tables, strict=True):
+            table.tofile(index / file)
+        manifest = json.loads((model.folder / MANIFEST).read_text())
+        (index / MANIFEST).write_text(json.dumps({**manifest, "bytes": {f: (index / f).stat().st_size for f in FILES}}))
+        return Index(index)
+
+    with mock.patch.object(build, "_build", fill):
+        build.load_index(open_folder(target), recipe)
+
+
+def start(data: str, blocks: bool) -> dict[str, float]:
+    """All but the pixels: opening the mixture, then planning 200,000 samples from step 300,000 on."""
+    cameras = [rb.Camera("primary", (256, 256)), rb.Camera("wrist", (128, 128))]
+    options: dict[str, Any] = {
+        "window": 2,
+        "goal": rb.Goal(),
+        "subsample_length": LIMIT,
+        "blocks": rb.Blocks() if blocks else None,
+    }
+    kind, imported, before = rb.TorchRLDSDataset, since_start(), _private_megabytes()
+    dataset = kind(rb.Pipeline(rb.oxe_mix("oxe_magic_soup", data), cameras=cameras, **options))
+    plans = dataset._stream.plans(300_000 * BATCH + np.arange(at, at + 256) for at in range(0, 200_000, 256))
+    next(plans)
+    first, begun = since_start(), time.perf_counter()
+    rate = sum(map(len, plans)) / (time.perf_counter() - begun)
+    return {"imported": imported, "first": first, "rate": rate, "before": before, "after": _private_megabytes()}
+
+
+def _private_megabytes() -> float:
+    return int(Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0]) / 1024
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("samples", type=Path, help="a folder with a small copy of each dataset, for its schema")
+    options = parser.parse_args()
+    print(machine())
+    quality()
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["RLDS_BRIDGE_CACHE"], own = f"{scratch}/cache", lengths()
+        for name, sizes in zip(WEIGHTS, own, strict=True):
+            enlarge(options.samples / name, Path(scratch, "data", name), sizes)
+        steps, size = sum(map(np.sum, own)), sum(path.stat().st_size for path in Path(scratch).glob("cache/index/*/*"))
+        print(f"{sum(map(len, own)):,} episodes, {steps:,} steps")
+        row("index", f"{size / 1e9:.2f} GB", f"{size / steps:.0f} bytes a step, mapped and shared by a machine's ranks")
+        for blocks in (False, True):
+            got = measure("scale.py", "start", data=f"{scratch}/data", blocks=blocks)
+            note = f"{got['imported']:.1f} s in imports; private MB: {got['before']:.0f} then, {got['after']:.0f} now"
+            row(
+                f"first plan, {'block' if blocks else 'global'} order",
+                f"{got['first']:.1f} s",
+                f"{note}; {got['rate']:.0f} plans/s",
+            )
+
+
+if __name__ == "__main__":
+    serve(globals()) if sys.argv[-1].startswith("{") else main()

@@ -1,0 +1,127 @@
+"""Users' functions of Octo's trajectory dicts, as functions of episodes."""
+
+import functools
+import types
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rlds_bridge import codec
+from rlds_bridge.episode import Episode
+from rlds_bridge.errors import require
+from rlds_bridge.frames import Frames, object_array, stored_bytes
+from rlds_bridge.index.fingerprint import names_in_code
+from rlds_bridge.schema import Schema, TensorSpec
+from rlds_bridge.tree import Tree, map_leaves
+
+_Images = list[tuple[Frames, dict[bytes, int]]]
+
+
+@dataclass(frozen=True)
+class Standardize:
+    function: Callable[[Tree], Tree]
+    schema: Schema | None = None
+    """Given if the function is written with TensorFlow, which then gets what it would in Octo."""
+
+    def __call__(self, episode: Episode) -> Episode:
+        images: _Images = []
+        trajectory = _as_tensors(episode, self.schema, images) if self.schema else _trajectory(episode)
+        result = self.function(trajectory)
+        require(isinstance(result, Mapping), f"standardize_fn must return the trajectory; found {result!r:.60}.")
+        return Episode(map_leaves(lambda leaf: _from_tensor(leaf, images), result), episode.metadata)
+
+
+@dataclass(frozen=True)
+class AllOf:
+    functions: tuple[Callable[[Tree], Any], ...]
+    schema: Schema | None = None
+
+    def __call__(self, episode: Episode) -> bool:
+        return all(
+            function(
+                _as_tensors(episode, self.schema, [])
+                if self.schema and uses_tensorflow(function)
+                else _trajectory(episode)
+            )
+            for function in self.functions
+        )
+
+
+def uses_tensorflow(function: Any) -> bool:
+    """Whether it, or a function that it names, names TensorFlow."""
+    pending, seen = [function], set()
+    while pending:
+        if id(item := pending.pop()) in seen:
+            continue
+        seen.add(id(item))
+        home = item.__name__ if isinstance(item, types.ModuleType) else getattr(item, "__module__", None)
+        package = str(home).partition(".")[0]
+        if package in ("tensorflow", "dlimp"):
+            return True
+        if isinstance(item, functools.partial):
+            pending += [item.func, *item.args, *item.keywords.values()]
+        elif isinstance(item, types.MethodType):
+            pending.append(item.__func__)
+        elif isinstance(item, types.FunctionType) and package not in ("rlds_bridge", "numpy"):
+            names = names_in_code(item.__code__)
+            if "tensorflow" in names:
+                return True
+            pending += [item.__globals__[name] for name in names & item.__globals__.keys()]
+            pending += [cell.cell_contents for cell in item.__closure__ or ()]
+        elif callable(item) and not isinstance(item, type | types.FunctionType):
+            pending.append(type(item).__call__)
+    return False
+
+
+def _trajectory(episode: Episode) -> Tree:
+    """The steps, with the episode's metadata repeated for each."""
+    count = len(episode)
+
+    def repeated(value: Any) -> Any:
+        if isinstance(value, bytes | Frames):
+            return object_array([value] * count)
+        return np.broadcast_to(value, (count, *np.shape(value)))
+
+    return {
+        **map_leaves(lambda leaf: leaf, episode.steps),
+        "traj_metadata": map_leaves(repeated, episode.metadata),
+        "_len": np.full(count, count, np.int32),
+        "_frame_index": np.arange(count, dtype=np.int32),
+    }
+
+
+def _as_tensors(episode: Episode, schema: Schema, images: _Images) -> Tree:
+    """Images and compressed tensors are strings of their stored bytes. `images` learns where each came from."""
+    import tensorflow as tf
+
+    def convert(value: Any, spec: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {
+                key: convert(child, spec.get(key) if isinstance(spec, Mapping) else None)
+                for key, child in value.items()
+            }
+        if isinstance(value, Frames):
+            stored = stored_bytes(value)
+            images.append((value, {data: t for t, data in enumerate(stored)}))
+            value = object_array(stored)
+        elif isinstance(spec, TensorSpec) and spec.encoding != "none":
+            value = object_array([codec.encode(spec, step) for step in value])
+        elif value.dtype == object and not isinstance(value.flat[0] if value.size else b"", bytes):
+            return value  # of varying size
+        return tf.constant(value, tf.string if value.dtype == object else None)
+
+    with tf.device("CPU"):
+        return convert(_trajectory(episode), schema.steps)
+
+
+def _from_tensor(leaf: Any, images: _Images) -> Any:
+    """Images that are as they were stored become `Frames` again, so that the index need not copy them."""
+    if not hasattr(leaf, "numpy"):
+        return leaf
+    array = np.asarray(leaf.numpy())
+    for frames, places in images if array.dtype == object and array.ndim == 1 else ():
+        if len(array) and all(data in places for data in array):
+            return frames[[places[data] for data in array]]
+    return array
