@@ -36,6 +36,7 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	PYTHONPATH=bridge:logger $(BIN)/lint-imports --no-cache
 
 # Versions already in a lock stay; pass ARGS=--upgrade to move them.
 lock:

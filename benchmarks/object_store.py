@@ -99,7 +99,6 @@ def serving(root: Path, protocol: str = "s3") -> Iterator[Proxy]:
         str(root),
         f"--addr=127.0.0.1:{port}",
         f"--config={os.devnull}",
-        "--dir-cache-time=0",
     ]
     command += ["--auth-key=key,secret", "--etag-hash="] if protocol == "s3" else []
     before = dict(os.environ)

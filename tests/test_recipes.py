@@ -33,7 +33,8 @@ def test_recipes_give_what_octo_gives(name, wrapped):
     episodes = sorted(dataset.iterator(), key=lambda episode: len(episode["action"]))
     for ours, theirs in zip(episodes, expected["episodes"], strict=True):
         np.testing.assert_allclose(ours["action"], theirs.pop("action"), atol=1e-5)
-        np.testing.assert_allclose(ours["observation"]["proprio"], theirs.pop("proprio"), atol=1e-5)
+        if "xarm" not in name:  # Octo raises on its proprio
+            np.testing.assert_allclose(ours["observation"]["proprio"], theirs.pop("proprio"), atol=1e-5)
         assert [text.decode() for text in ours["task"]["language_instruction"]] == theirs.pop("language_instruction")
         assert {key: [digest(image) for image in ours["observation"][key]] for key in theirs} == theirs
 

@@ -40,6 +40,7 @@ def local(tmp_path_factory):
         name="noise",
         shard_bytes=500_000,
     )
+    shutil.copytree(bucket / "noise é/1.0.0", bucket / "published")
     write(bucket)
     make(bucket / "videos", val=(2,))
     return bucket
@@ -144,7 +145,7 @@ def test_a_published_index_serves_other_machines_and_other_copies(local, s3, tmp
         dataset = rb.TorchRLDSDataset(rb.Pipeline([rb.Source(path, **options)]), threads=0)
         return head(dataset, 3), "Indexing" in capsys.readouterr().err
 
-    copy = shutil.copytree(local / "noise é/1.0.0", local / "published", copy_function=shutil.copy)
+    copy = local / "published"
     expected, _ = on_a_new_machine(copy)
     assert main(["index", "s3://bucket/published", "--publish"]) == 0
     for path in ("s3://bucket/published", copy):

@@ -1,4 +1,4 @@
-"""Read and write RLDS without TensorFlow, and stream it into PyTorch.
+"""Read, write, convert and merge RLDS and LeRobot datasets, and stream them into PyTorch.
 
 The names in `__all__`, and those of `rlds_bridge.octo`, are the public API. Every other module is
 internal. Names load on first use, so that reading a dataset imports neither torch nor numba.
@@ -46,6 +46,7 @@ if TYPE_CHECKING:
         oxe_mix,
     )
     from rlds_bridge.merging.run import merge
+    from rlds_bridge.review.sheet import contact_sheet
 
 __all__ = [
     "RECIPES",
@@ -82,6 +83,7 @@ __all__ = [
     "TensorSpec",
     "TextSpec",
     "TorchRLDSDataset",
+    "contact_sheet",
     "convert",
     "droid_recipe",
     "merge",
@@ -94,6 +96,7 @@ __all__ = [
 _SLOW_MODULES = {
     "convert": "conversion.run",
     "merge": "merging.run",
+    "contact_sheet": "review.sheet",
     "LeRobotStream": "loader.lerobot_stream",
     "TorchRLDSDataset": "loader.dataset",
     "resize_image": "images.resize",

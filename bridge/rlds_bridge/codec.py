@@ -1,6 +1,7 @@
 """One image or tensor to its stored bytes and back, with the results TensorFlow gives."""
 
 import io
+import math
 import zlib
 from typing import Any
 
@@ -13,9 +14,10 @@ from rlds_bridge import limits, varint
 from rlds_bridge.errors import DataError
 from rlds_bridge.schema import ImageSpec, LeafSpec, TensorSpec
 
+_BEST_RATIO, _CHUNK = 1032, 1 << 24  # of deflate; and what is inflated without counting first
 JPEG_QUALITY = 95  # TensorFlow's default, and what prepared OXE copies use
 _JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG"
-_IMAGE_ERRORS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
+_IMAGE_ERRORS = (OSError, ValueError, SyntaxError, LookupError, Image.DecompressionBombError)
 PILLOW_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _DEEP_FORMATS = {1: "gray16be", 2: "ya16be", 3: "rgb48be", 4: "rgba64be"}
 
@@ -57,6 +59,8 @@ def decode_image(data: bytes, channels: int | None, *, deep: bool = False) -> ND
     """Pixels as (height, width, channels): uint16 if `deep`, else uint8. The bytes tell the format."""
     pixels: NDArray[Any]
     try:
+        if data.startswith(_PNG):
+            limits.check_pixels(int.from_bytes(data[20:24], "big"), int.from_bytes(data[16:20], "big"))
         if data.startswith(_JPEG) and channels in (1, 3):
             pixels = decode_jpeg(data, "GRAY" if channels == 1 else "RGB")
         elif is_deep(data):
@@ -64,6 +68,7 @@ def decode_image(data: bytes, channels: int | None, *, deep: bool = False) -> ND
             return pixels if deep else (pixels >> 8).astype(np.uint8)
         else:
             with Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "BMP", "GIF")) as image:
+                limits.check_pixels(image.height, image.width)
                 mode = PILLOW_MODES[channels or (3 if image.mode == "P" else len(image.getbands()))]
                 pixels = np.atleast_3d(np.array(image if image.mode == mode else image.convert(mode)))
     except _IMAGE_ERRORS as error:
@@ -72,6 +77,7 @@ def decode_image(data: bytes, channels: int | None, *, deep: bool = False) -> ND
 
 
 def decode_jpeg(data: bytes, colorspace: str) -> NDArray[np.uint8]:
+    limits.check_pixels(*simplejpeg.decode_jpeg_header(data, strict=False)[:2])
     # The fast DCT is TensorFlow's default. Like it, forgive stray bytes but not a missing end.
     return simplejpeg.decode_jpeg(data, colorspace, fastdct=True, strict=not data.endswith(b"\xff\xd9"))
 
@@ -131,7 +137,7 @@ def _rows(frame: Any) -> NDArray[np.uint16]:
 def _decode_tensor(spec: TensorSpec, data: bytes) -> NDArray[Any]:
     try:
         if spec.encoding != "none":
-            flat = np.frombuffer(zlib.decompress(data) if spec.encoding == "zlib" else data, spec.dtype)
+            flat = np.frombuffer(_inflated(spec, data) if spec.encoding == "zlib" else data, spec.dtype)
         elif spec.dtype.startswith("float"):
             flat = np.frombuffer(data, "<f4")
         else:
@@ -139,3 +145,20 @@ def _decode_tensor(spec: TensorSpec, data: bytes) -> NDArray[Any]:
         return flat.astype(spec.dtype).reshape([-1 if size is None else size for size in spec.shape])
     except (zlib.error, ValueError) as error:
         raise DataError(f"the {len(data)} stored bytes do not hold a {spec} ({error})") from None
+
+
+def _inflated(spec: TensorSpec, data: bytes) -> bytes:
+    known = None not in spec.shape
+    most = math.prod(size or 0 for size in spec.shape) * np.dtype(spec.dtype).itemsize if known else limits.TENSOR_BYTES
+    most = min(most, limits.TENSOR_BYTES)
+    if len(data) * _BEST_RATIO > most > _CHUNK:  # count first, so that refusing takes no memory
+        counter, total, rest = zlib.decompressobj(), 0, data
+        while rest and total <= most:
+            total, rest = total + len(counter.decompress(rest, _CHUNK)), counter.unconsumed_tail
+        if total > most:
+            raise ValueError(f"they inflate past the limit of {most} bytes")
+    inflater = zlib.decompressobj()
+    inflated = inflater.decompress(data, most + 1)
+    if not inflater.eof:
+        raise ValueError(f"they end early, or inflate past {most} bytes")
+    return inflated

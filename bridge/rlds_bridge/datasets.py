@@ -22,7 +22,9 @@ def open_dataset(path: PathLike, split: str = "train", *, skip_bad: bool = False
     return Dataset(open_folder(path, skip_bad), split, skip_bad)
 
 
-def open_folder(path: PathLike | Location, lenient: bool = False, wanted: Sequence[int] | None = None) -> Folder:
+def open_folder(
+    path: PathLike | Location, lenient: bool = False, wanted: Sequence[int] | None = None, *, surveying: bool = False
+) -> Folder:
     given = location(path)
     if (root := _root(given)) is None:
         raise DataError(_why_not(given))
@@ -30,7 +32,12 @@ def open_folder(path: PathLike | Location, lenient: bool = False, wanted: Sequen
         return open_rlds(root)
     from rlds_bridge.lerobot.folder import open_lerobot  # Arrow is slow to import
 
-    return open_lerobot(root, lenient, wanted)
+    return open_lerobot(root, lenient, wanted, surveying=surveying)
+
+
+def open_quietly(path: PathLike | Location) -> Folder:
+    """For looking at a dataset: what is wrong in LeRobot's metadata is in `.faults`, and stops nothing."""
+    return open_folder(path, surveying=True)
 
 
 def open_folders(paths: Iterable[tuple[PathLike | Location, bool]]) -> list[Folder]:

@@ -40,6 +40,10 @@ class Shard(abc.ABC):
     def check(self, numbers: Sequence[int] | None = None) -> None:
         """Raise for the faults that show without reading: a file is missing, or a pointer to the data."""
 
+    def surplus(self) -> str | None:
+        """What the file holds beyond the episodes that are listed, if anything."""
+        return None
+
     def where(self, number: int) -> str:
         return f"{self.path}, record {number}"
 

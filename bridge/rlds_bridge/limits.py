@@ -5,6 +5,8 @@ from rlds_bridge.errors import DataError
 RECORD_BYTES = 2**31 - 1  # protobuf's own
 PIXELS = 2**26  # twice an 8K frame
 TENSOR_BYTES = 2**30  # one value, decompressed
+ROW_GROUP_BYTES = 2**33  # of Parquet, decompressed
+EPISODES = 2**24
 SCHEMA_DEPTH = 32
 VIDEO_FRAMES = 2**25  # in one file: twelve days at 30 Hz
 

@@ -23,8 +23,10 @@ class Dataset(Sequence[Episode]):
         """With `skip_bad`, the reason for each episode that was left out."""
         selected = folder.select(split)
         self._shards = [shard for shard, _ in selected]
-        records = [(at, number) for at, (_, numbers) in enumerate(selected) for number in numbers]
-        self._records = np.array(records, np.int64).reshape(-1, 2)
+        runs = [
+            np.column_stack([np.full(len(n), at), np.arange(n.start, n.stop)]) for at, (_, n) in enumerate(selected)
+        ]
+        self._records = np.concatenate([np.empty((0, 2), np.int64), *runs])
         folder.look_up()
         if skip_bad:
             self._drop_bad()

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from rlds_bridge.errors import DataError
 from rlds_bridge.rlds import example, tfrecord
 from rlds_bridge.rlds.columns import columns
 from rlds_bridge.rlds.example import Kind
@@ -22,6 +23,11 @@ class Assembly:
         self._contents, self._schema = contents, header.schema
         outcome = [c for c in columns(header.schema) if c.in_steps and c.key.split("/")[1] in OUTCOME]
         self._final = {key: body for column in outcome for key, _, body in blank(column).pieces()}
+        for key, feature in contents.features.items():
+            if len(feature.sizes) < len(contents.row_sizes) - (key in self._final):
+                raise DataError(
+                    f"A journal lacks {key!r} in some of its rows. Move it out of the folder's .rlds-logger."
+                )
         self._parts = list(_parts(contents.row_sizes))
         self.count = len(self._parts)
         self.payload_bytes = sum(self._sizes(part)[1] for part in self._parts)

@@ -102,6 +102,15 @@ class Contents:
 
 
 def read(path: Path) -> Contents:
+    try:
+        return _read(path)
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError, struct.error) as error:
+        if isinstance(error, DataError):
+            raise
+        raise DataError(f"{path} is not a journal ({error!r}), though its checksums match. Move it away.") from None
+
+
+def _read(path: Path) -> Contents:
     contents = Contents()
     for span, payload in _records(path, contents):
         kind = payload[:1]
@@ -141,7 +150,8 @@ def _pieces(payload: bytes) -> Iterator[tuple[str, Kind, int, int]]:
     while at < len(payload):
         kind, key_size, size = _PIECE.unpack_from(payload, at)
         start = at + _PIECE.size + key_size
-        at = start + size
+        if (at := start + size) > len(payload):
+            raise ValueError("a value runs past its record")
         yield payload[start - key_size : start].decode(), Kind(kind), start, at
 
 

@@ -2,9 +2,14 @@
 
 from collections.abc import Sequence
 
-from rlds_bridge.cli import convert, demo, index, merge
+from rlds_bridge.cli import convert, demo, index, inspect, merge, verify, view
 from rlds_bridge.cli.dispatch import dispatch
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    return dispatch("rlds-bridge", "Work with RLDS and LeRobot datasets.", [convert, merge, index, demo], arguments)
+    return dispatch(
+        "rlds-bridge",
+        "Work with RLDS and LeRobot datasets.",
+        [inspect, verify, view, convert, merge, index, demo],
+        arguments,
+    )

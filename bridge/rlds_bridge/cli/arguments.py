@@ -2,6 +2,7 @@
 
 import argparse
 import pkgutil
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -58,3 +59,13 @@ def _pair(text: str) -> tuple[str, str]:
     if not (old.strip() and new.strip()):
         raise argparse.ArgumentTypeError(f"expected OLD=NEW; found {text!r}")
     return old.strip(), new.strip()
+
+
+def numbers(text: str) -> list[int]:
+    found: list[int] = []
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*(\d{1,8})(?:\s*-\s*(\d{1,8}))?\s*", part)
+        if not match or int(match[2] or match[1]) < int(match[1]):
+            raise argparse.ArgumentTypeError(f"expected numbers and rising ranges such as 0-9,15; found {part!r}")
+        found += range(int(match[1]), int(match[2] or match[1]) + 1)
+    return found

@@ -1,10 +1,9 @@
 """Convert RLDS to LeRobot, or LeRobot to RLDS. After an interruption, the same command resumes."""
 
 import argparse
-import re
 from fractions import Fraction
 
-from rlds_bridge.cli.arguments import add_output_arguments, add_recipe_argument, given
+from rlds_bridge.cli.arguments import add_output_arguments, add_recipe_argument, given, numbers
 from rlds_bridge.cli.output import say
 
 
@@ -23,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--bgr", action=argparse.BooleanOptionalAction, help="whether to swap red and blue (default: by the recipe)")
     add("--task", help="the task of steps that have no instruction")
     add("--split", help="a TFDS expression such as 'train[:10%%]' (default: all)")
-    add("--episodes", type=_numbers, metavar="0-9,15", help="positions within the split")
+    add("--episodes", type=numbers, metavar="0-9,15", help="positions within the split")
     add("--success-only", action="store_true", help="only episodes whose metadata marks a success")
     add(
         "--cameras",
@@ -54,13 +53,3 @@ def _rate(text: str) -> float:
         return float(Fraction(text))
     except (ValueError, ZeroDivisionError):
         raise argparse.ArgumentTypeError(f"expected a number such as 30, 3.75 or 30000/1001; found {text!r}") from None
-
-
-def _numbers(text: str) -> list[int]:
-    numbers: list[int] = []
-    for part in text.split(","):
-        match = re.fullmatch(r"\s*(\d{1,8})(?:\s*-\s*(\d{1,8}))?\s*", part)
-        if not match or int(match[2] or match[1]) < int(match[1]):
-            raise argparse.ArgumentTypeError(f"expected numbers and rising ranges such as 0-9,15; found {part!r}")
-        numbers += range(int(match[1]), int(match[2] or match[1]) + 1)
-    return numbers

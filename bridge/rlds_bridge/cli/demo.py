@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import rlds_bridge as rb
+from rlds_bridge.cli.output import say
 from rlds_bridge.errors import require
 from rlds_bridge.tree import leaves
 
@@ -34,7 +35,7 @@ def run(options: argparse.Namespace) -> None:
         if options.output is None:
             os.environ["RLDS_BRIDGE_CACHE"] = scratch  # the index is of no use once the data is gone
         path = rb.write_rlds(options.output or Path(scratch, "reach"), _episodes(20), name="reach")
-        print(f"Wrote {len(rb.open_dataset(path))} episodes to {path}")
+        say(f"Wrote {len(rb.open_dataset(path))} episodes to {path}")
         _stream(path, options.batches)
 
 
@@ -44,12 +45,14 @@ def _stream(path: Path, count: int) -> None:
     camera = rb.Camera("primary", (96, 96), [rb.RandomResizedCrop(), rb.RandomBrightness(), rb.RandomHue()])
     pipeline = rb.Pipeline([rb.Source(path)], cameras=[camera], proprio=True, window=2, horizon=4, goal=rb.Goal())
     batches = iter(DataLoader(rb.TorchRLDSDataset(pipeline, batch_size=16), batch_size=None))
-    print("Each batch holds:")
+    say("Each batch holds:")
     for key, value in leaves(next(batches)):
-        print(f"  {key:42}", f"{value[0]!r}, ..." if isinstance(value, list) else f"{list(value.shape)} {value.dtype}")
+        say(
+            f"  {key:42} " + (f"{value[0]!r}, ..." if isinstance(value, list) else f"{list(value.shape)} {value.dtype}")
+        )
     start = time.perf_counter()
     samples = sum(len(batch["action"]) for batch in itertools.islice(batches, count))
-    print(f"Streamed {count} batches at {samples / (time.perf_counter() - start):.0f} samples/s.")
+    say(f"Streamed {count} batches at {samples / (time.perf_counter() - start):.0f} samples/s.")
 
 
 def _episodes(count: int) -> Iterator[rb.Episode]:

@@ -28,6 +28,7 @@ from rlds_bridge.storage.files import Location
 from rlds_bridge.storage.remote import CONNECTIONS, Remote
 from rlds_bridge.storage.writing import atomic_write, blocks, write_json
 from rlds_bridge.summary import Summary
+from rlds_bridge.text import printable
 from rlds_bridge.workers import run_units
 
 _MOST_THREADS = 16  # parsing holds the GIL, so more would only hold more episodes in memory
@@ -145,7 +146,7 @@ def _build(target: Path, folder: Folder, job: Job, ray: str | None) -> Index:
 def _index_on_ray(stems: list[Path], folder: Folder, job: Job, address: str) -> None:
     pending = {at: shard for at, shard in enumerate(folder.shards) if not finished_part(stems[at])}
     results = run_units(functools.partial(part_as_bytes, job), pending, 1, address)
-    for at, files in tqdm(results, f"Indexing {folder.name} on Ray", len(pending), unit=" shards"):
+    for at, files in tqdm(results, printable(f"Indexing {folder.name} on Ray"), len(pending), unit=" shards"):
         for name, content in files.items():
             part_file(stems[at], name).write_bytes(content)
 
@@ -168,7 +169,7 @@ def _index_shards(stems: list[Path], folder: Folder, job: Job) -> list[dict[str,
         return write_part(stem, shard, job, advance)
 
     with (
-        tqdm(total=total, desc=f"Indexing {folder.name}", unit=" episodes") as progress,
+        tqdm(total=total, desc=printable(f"Indexing {folder.name}"), unit=" episodes") as progress,
         ThreadPoolExecutor(
             CONNECTIONS if isinstance(folder.path, Remote) else min(usable_cores(), _MOST_THREADS)
         ) as pool,

@@ -24,6 +24,7 @@ from rlds_bridge.lerobot.folder import LeRobotFolder
 from rlds_bridge.lerobot.shard import RowShard, checksum
 from rlds_bridge.storage.cache import building, cache_entry
 from rlds_bridge.storage.writing import sync_tree, write_json
+from rlds_bridge.text import printable
 
 _VERSION = 1
 _FILES = ("rows", "blobs", "lengths")
@@ -96,7 +97,7 @@ def _build(
     episodes = [(shard, number) for shard, numbers in parts for number in numbers]
     lengths, faults, digest = [], [], hashlib.sha256()
     with (target / "rows").open("wb") as rows_file, (target / "blobs").open("wb") as blobs_file:
-        for shard, number in tqdm(episodes, f"Indexing {folder.name}", unit=" episodes", delay=1):
+        for shard, number in tqdm(episodes, printable(f"Indexing {folder.name}"), unit=" episodes", delay=1):
             try:
                 columns = shard.columns(number)
             except DataError as error:

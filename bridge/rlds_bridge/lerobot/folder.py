@@ -25,18 +25,24 @@ class LeRobotFolder(Folder):
     entries: Sequence[Entry] = field(kw_only=True)
 
 
-def open_lerobot(root: Location, lenient: bool, wanted: Sequence[int] | None = None) -> LeRobotFolder:
-    """With `lenient`, the files are believed where the metadata disagrees. `wanted` are the episodes to be read."""
+def open_lerobot(
+    root: Location, lenient: bool, wanted: Sequence[int] | None = None, *, surveying: bool = False
+) -> LeRobotFolder:
+    """With `lenient`, the files are believed where the metadata disagrees. `wanted` are the episodes to be read.
+
+    With `surveying`, faults of the metadata are only listed in the result, and episodes are checked in full.
+    """
     try:
         stated = read_description(root)
         entries = read_entries(stated)
+        stated.features["episode_index"], stated.features["task_index"]  # every reader needs these
         survey = Survey(stated, entries, wanted)
         folder = _folder(survey, entries, lenient)
     except DataError as error:
         raise DataError(str(error) if str(root) in str(error) else f"{root / INFO_NAME}: {error}. Mend it.") from None
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, StopIteration) as error:
         raise DataError(f"{root / 'meta'} does not describe a LeRobot dataset ({error!r}). Restore it.") from None
-    if survey.faults:
+    if survey.faults and not surveying:
         report = "".join(
             [f"{root / INFO_NAME} does not match the dataset:", *(f"\n  - {f.text}" for f in survey.faults)]
         )
@@ -67,7 +73,7 @@ def _folder(survey: Survey, entries: Sequence[Entry], lenient: bool) -> LeRobotF
     steps = nested({**{name: feature.spec for name, feature in description.features.items()}, "task": TextSpec()})
     return LeRobotFolder(
         root,
-        root.name,
+        root.resolve().name if root.name == ".." else root.name,
         f"lerobot-{description.version}",
         Schema(steps, metadata_specs(entries)),
         splits,

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from rlds_bridge import limits
 from rlds_bridge.episode import Episode
 from rlds_bridge.errors import DataError
 from rlds_bridge.folder import Shard, Stored
@@ -55,6 +56,12 @@ class RowShard(Shard):
             Episode(nested(columns | images), episode_metadata(self.entries[number], schema)), checksum(columns)
         )
 
+    def surplus(self) -> str | None:
+        unlisted = [index for index in _contents(self)[0] if index >= self.listed]
+        return (
+            f"{self.path} also holds episodes {unlisted[:10]}, which the table of episodes lacks" if unlisted else None
+        )
+
     def columns(self, number: int, *, structured: bool = False) -> dict[str, Any]:
         """By feature, and `task`. Videos are `Frames`; other images and text are object arrays of bytes.
 
@@ -85,6 +92,8 @@ class RowShard(Shard):
 
     def _rows(self, entry: Entry) -> dict[str, Any]:
         spans, stretches = _contents(self)
+        if entry is self.entries[-1] and (surplus := self.surplus()):
+            warnings.warn(f"{surplus}. They are not read.", stacklevel=2)
         if not (span := spans.get(entry.index, range(0))) and entry.length:
             held = f"episodes {min(spans)} to {max(spans)}" if spans else "no rows"
             raise DataError(f"the table of episodes points to this file, which holds {held} and no row of this one")
@@ -152,16 +161,13 @@ def _contents(shard: RowShard) -> tuple[dict[int, range], list[tuple[range, rang
             raise DataError("the file has no column 'episode_index'")
         column = file.read(["episode_index"], use_threads=False)[0]
         groups = [file.metadata.row_group(at) for at in range(file.num_row_groups)]
+    if any(max(group.total_byte_size, group.num_rows) > limits.ROW_GROUP_BYTES for group in groups):
+        raise DataError(f"a row group of the file is past the limit of {limits.ROW_GROUP_BYTES} bytes")
     ids = to_values(shard.description.features["episode_index"], column)
     starts = np.flatnonzero(np.diff(ids, prepend=-1)).tolist()
     spans: dict[int, range] = {}
     for start, stop in zip(starts, [*starts[1:], len(ids)], strict=False):
         spans[int(ids[start])] = range(start, stop, 2 if int(ids[start]) in spans else 1)
-    if unlisted := [index for index in spans if index >= shard.listed]:
-        message = (
-            f"{shard.path} also holds episodes {unlisted[:10]}, which the table of episodes lacks. They are not read."
-        )
-        warnings.warn(message, stacklevel=2)
     stretches, first_group, first_row, row, size = [], 0, 0, 0, 0
     for at, group in enumerate(groups, 1):
         row, size = row + group.num_rows, size + group.total_byte_size

@@ -192,7 +192,7 @@ def _rounded(exact: VectorStatistics, values: NDArray[np.float32]) -> VectorStat
 
 
 def _split(source: Source, folder: Folder, train: bool) -> str:
-    has_val = "val" in folder.splits
+    has_val = bool(folder.spans.get("val"))
     if train:
         return source.split or ("train" if has_val else "train[:95%]")
     require(

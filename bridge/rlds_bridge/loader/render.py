@@ -21,6 +21,8 @@ from rlds_bridge.storage.files import Location
 from rlds_bridge.tree import Tree, leaves, map_leaves
 from rlds_bridge.video.file import Video
 
+_ANNOUNCED_ANEW = 1024  # samples, after which a cache is told again that an episode is in use
+
 
 class Canvas:
     """One batch in the making. Threads may paint different samples of it at once."""
@@ -57,17 +59,22 @@ class Canvas:
                     for slot in range(len(targets)):
                         self._give_up(view, row, slot, error)
                 parameters = self._plan.images[view.key]["parameters"][row]
+                offsets, painted = self._plan.images[view.key]["offsets"][row].tolist(), False
                 for slot, (data, out) in enumerate(zip(stored, targets, strict=True)):
                     try:
                         if spec is None or not len(data):
                             out.fill(0)
+                        elif painted and offsets[slot] == offsets[slot - 1]:
+                            out[...] = targets[slot - 1]  # a window before the start, or a goal at this very step
                         elif view.kind == "depth":
                             _paint_depth(spec, data, out, unit_range=self._mixture.like_octo)
                         else:
                             _paint_colour(spec, data, out, steps, parameters, view.bgr[dataset])
+                        painted = bool(len(data))
                     except DataError as error:
                         self._give_up(view, row, slot, error)
                         out.fill(0)
+                        painted = False
 
     def _give_up(self, view: View, row: int, slot: int, error: DataError) -> None:
         dataset, episode, step = self._plan.sample["sample_id"][row]
@@ -90,13 +97,27 @@ def stored_images(mixture: Mixture, plan: Plan, view: View, row: int) -> tuple[L
     return spec, wanted.read(mixture.pieces) if spec else [b""] * len(wanted.ranges)
 
 
-def announce(mixture: Mixture, plan: Plan) -> None:
-    """Let the disk or the network start on a plan's images while earlier ones are decoded."""
-    for row in range(len(plan)):
-        for view in mixture.views:
-            spec, wanted = _locate(mixture, plan, view, row)
-            if spec:
-                wanted.announce(mixture.pieces)
+class Announcer:
+    """Lets the disk or the network start on a plan's images while earlier ones are decoded."""
+
+    def __init__(self, mixture: Mixture) -> None:
+        self._mixture, self._samples = mixture, 0
+        self._episodes: set[tuple[int, int]] = set()
+
+    def __call__(self, plan: Plan) -> None:
+        self._samples += len(plan)
+        if self._samples > _ANNOUNCED_ANEW:
+            self._samples, self._episodes = 0, set()
+        by_episode = any("episode" in images for images in plan.images.values())
+        for row, (dataset, episode, _) in enumerate(plan.sample["sample_id"].tolist()):
+            if (dataset, episode) in self._episodes:
+                continue
+            if by_episode:
+                self._episodes.add((dataset, episode))
+            for view in self._mixture.views:
+                spec, wanted = _locate(self._mixture, plan, view, row)
+                if spec:
+                    wanted.announce(self._mixture.pieces)
 
 
 def _locate(mixture: Mixture, plan: Plan, view: View, row: int) -> tuple[LeafSpec | None, Wanted]:
@@ -127,6 +148,8 @@ def _paint_colour(spec: LeafSpec, data: Any, out: NDArray[np.uint8], steps: Any,
         pixels = np.ascontiguousarray(data)
     else:
         pixels = codec.decode_image(data, 3) if isinstance(spec, ImageSpec) else codec.decode(spec, data)
+    if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or not pixels.size:  # the kernels check no bounds
+        raise DataError(f"expected uint8 colour, found {pixels.dtype} {pixels.shape}")
     if bgr:
         pixels = pixels.take([2, 1, 0], axis=2)
     if pixels.shape != out.shape:

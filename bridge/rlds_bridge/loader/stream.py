@@ -12,7 +12,7 @@ from rlds_bridge.loader.fetching import REMOTE_READ_AHEAD
 from rlds_bridge.loader.mixture import Mixture
 from rlds_bridge.loader.painting import READ_AHEAD, Allocator, painted, private_memory
 from rlds_bridge.loader.plan import Plan, plan
-from rlds_bridge.loader.render import Canvas, announce
+from rlds_bridge.loader.render import Announcer, Canvas
 from rlds_bridge.sampling import draws
 from rlds_bridge.sampling.blocks import BlockOrder
 from rlds_bridge.sampling.order import Numbers
@@ -60,7 +60,7 @@ class Stream:
         return painted(
             self.plans(chunks),
             lambda p: Canvas(mixture, p, allocate),
-            lambda p: announce(mixture, p),
+            Announcer(mixture),
             threads,
             ahead,
         )

@@ -18,7 +18,7 @@ LANGUAGE_KEYS = ("language_instruction", "natural_language_instruction", "langua
 
 def default_recipe(folder: Folder, variant: Variant = "octo") -> Recipe:
     """The catalogue's, or else one that takes the schema at its word."""
-    return built_in(folder, variant) or _from_schema(folder)
+    return built_in(folder, variant) or inferred_recipe(folder)
 
 
 def without_actionless_end(episode: Episode) -> Episode:
@@ -33,7 +33,7 @@ def without_actionless_end(episode: Episode) -> Episode:
     return Episode(take(steps, slice(-1)), episode.metadata)
 
 
-def _from_schema(folder: Folder) -> Recipe:
+def inferred_recipe(folder: Folder) -> Recipe:
     specs = dict(sorted(flatten(folder.schema.steps).items()))
     observed = _under("observation", specs)
     if folder.from_lerobot and "observation/state" in observed:  # LeRobot says what its state is
@@ -57,6 +57,15 @@ def _from_schema(folder: Folder) -> Recipe:
         cameras=_views([key for key in images if key not in depth]),
         depth=_views(depth),
         language=next((key for name in LANGUAGE_KEYS for key in texts if _last(key) == name), None),
+    )
+
+
+def instructions(episode: Episode) -> Any:
+    """Each step's, under the first of the usual keys. None if it has none of them."""
+    steps = flatten(episode.steps)
+    texts = (values for name in LANGUAGE_KEYS for key, values in steps.items() if _last(key) == name)
+    return next(
+        (v for v in texts if isinstance(v, np.ndarray) and v.ndim == 1 and all(isinstance(t, bytes) for t in v)), None
     )
 
 

@@ -1,8 +1,10 @@
 """features.json to `Schema` and back."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
+from rlds_bridge import limits
 from rlds_bridge.errors import ConfigError, DataError
 from rlds_bridge.schema import ImageSpec, Schema, SequenceSpec, Shape, Spec, TensorSpec, TextSpec
 from rlds_bridge.storage.files import Location, read_json
@@ -23,7 +25,7 @@ def read_schema(folder: Location) -> Schema:
         return schema_from_json(content)
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
         raise DataError(f"{path} is not a TFDS feature description ({error!r}). Restore it.") from None
 
 
@@ -52,14 +54,16 @@ def _tfds_json(feature: Any) -> dict[str, Any]:
     return MessageToDict(feature.to_proto())
 
 
-def spec_from_json(node: Mapping[str, Any], path: str = "") -> Spec:
+def spec_from_json(node: Mapping[str, Any], path: str = "", depth: int = 0) -> Spec:
+    if depth > limits.SCHEMA_DEPTH:
+        raise DataError(f"the schema is nested past the limit of {limits.SCHEMA_DEPTH} levels.")
     doc = node.get("description", "")
     if "featuresDict" in node:
         children = node["featuresDict"].get("features", {})
-        return {key: spec_from_json(children[key], f"{path}/{key}") for key in sorted(children)}
+        return {key: spec_from_json(children[key], f"{path}/{key}", depth + 1) for key in sorted(children)}
     if "sequence" in node:
         length = int(node["sequence"].get("length", -1))
-        item = spec_from_json(node["sequence"]["feature"], path)
+        item = spec_from_json(node["sequence"]["feature"], path, depth + 1)
         return SequenceSpec(item, length if length > 0 else None, doc=doc)
     if "text" in node:
         return TextSpec(optional=node["text"].get("optional", False), doc=doc)
@@ -108,7 +112,10 @@ def spec_to_json(spec: Spec) -> dict[str, Any]:
 
 
 def _shape(body: Mapping[str, Any]) -> Shape:
-    return tuple(None if int(size) < 0 else int(size) for size in body.get("shape", {}).get("dimensions", []))
+    shape = tuple(None if int(size) < 0 else int(size) for size in body.get("shape", {}).get("dimensions", []))
+    if math.prod(size or 1 for size in shape) > limits.TENSOR_BYTES or len(shape) > limits.SCHEMA_DEPTH - 2:
+        raise DataError(f"a value of shape {shape} is past the limit of {limits.TENSOR_BYTES} bytes.")
+    return shape
 
 
 def _dimensions(shape: Shape) -> dict[str, list[str]]:

@@ -4,8 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from rlds_bridge import limits
 from rlds_bridge.errors import DataError
 from rlds_bridge.folder import Folder, Shard
+from rlds_bridge.rlds.array_shard import ArrayShard
 from rlds_bridge.rlds.features import read_schema
 from rlds_bridge.rlds.notes import read_notes
 from rlds_bridge.rlds.shard import RecordShard
@@ -15,6 +17,7 @@ from rlds_bridge.storage.templates import file_name
 INFO_NAME = "dataset_info.json"
 GROWING_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_INDEX}"  # names no total, so shards can be added
 _DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+_KINDS = {"tfrecord": RecordShard, "array_record": ArrayShard}
 VERSION = re.compile(r"\d+\.\d+\.\d+")
 
 
@@ -26,9 +29,9 @@ def newest_version(folder: Location) -> Location | None:
 
 def open_rlds(folder: Location) -> Folder:
     info = read_json(folder / INFO_NAME)
-    if (file_format := info.get("fileFormat") or "tfrecord") != "tfrecord":
+    if not (kind := _KINDS.get(file_format := str(info.get("fileFormat") or "tfrecord"))):
         raise DataError(
-            f"{folder} is stored as {file_format}, and only tfrecord is read. Convert it with "
+            f"{folder} is stored as {file_format}, and only {' and '.join(_KINDS)} are read. Convert it with "
             "`tfds convert_format --out_file_format=tfrecord`."
         )
     splits: dict[str, tuple[Shard, ...]] = {}
@@ -36,13 +39,19 @@ def open_rlds(folder: Location) -> Folder:
     try:
         for split in info.get("splits", []):
             counts = [int(count) for count in split.get("shardLengths", [])]
+            if min(counts, default=0) < 0 or first + sum(counts) > limits.EPISODES:
+                raise DataError(
+                    f"it lists {sum(counts)} episodes, and from 0 to the limit of {limits.EPISODES} are read"
+                )
             shards: list[Shard] = []
             for number, count in enumerate(counts):
-                shards.append(RecordShard(folder / shard_name(info["name"], split, number, len(counts)), first, count))
+                shards.append(
+                    kind(folder / shard_name(info["name"], split, number, len(counts), file_format), first, count)
+                )
                 first += count
-            splits[split["name"]] = tuple(shards)
+            splits[str(split["name"])] = tuple(shards)
         name = str(info["name"])
-    except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
         raise DataError(f"{folder / INFO_NAME} is not a TFDS description ({error!r}). Restore it.") from None
     notes = read_notes(folder)
     about: dict[str, Any] = (
@@ -53,14 +62,14 @@ def open_rlds(folder: Location) -> Folder:
     return Folder(folder, name, "rlds", read_schema(folder), splits, **about)
 
 
-def shard_name(dataset: str, split: Mapping[str, Any], number: int, total: int) -> str:
+def shard_name(dataset: str, split: Mapping[str, Any], number: int, total: int, file_format: str = "tfrecord") -> str:
     """The file name of a shard. `split` is its entry in dataset_info.json."""
     index = f"{number:0{max(5, len(str(total)))}d}"
     return file_name(
         split.get("filepathTemplate") or _DEFAULT_TEMPLATE,
         DATASET=dataset,
         SPLIT=split["name"],
-        FILEFORMAT="tfrecord",
+        FILEFORMAT=file_format,
         SHARD_INDEX=index,
         NUM_SHARDS=f"{total:05d}",
         SHARD_X_OF_Y=f"{index}-of-{total:05d}",

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rlds_bridge import codec, varint
+from rlds_bridge import codec, limits, varint
 from rlds_bridge.episode import Episode
 from rlds_bridge.errors import DataError
 from rlds_bridge.frames import Frames, object_array
@@ -117,9 +117,11 @@ class Record:
 def _default(spec: TensorSpec) -> NDArray[Any]:
     """What TFDS puts in place of an optional value that was left out."""
     shape = (1, *(size or 0 for size in spec.shape))
+    if 8 * math.prod(shape) > limits.TENSOR_BYTES:
+        raise DataError(f"its default would be past the limit of {limits.TENSOR_BYTES} bytes")
     if spec.dtype == "string":
         return object_array([b""] * math.prod(shape)).reshape(shape)
     if spec.dtype == "bool":
         return np.zeros(shape, bool)
-    limits = np.finfo(spec.dtype) if spec.dtype.startswith("float") else np.iinfo(spec.dtype)
-    return np.full(shape, limits.min, spec.dtype)
+    extremes = np.finfo(spec.dtype) if spec.dtype.startswith("float") else np.iinfo(spec.dtype)
+    return np.full(shape, extremes.min, spec.dtype)

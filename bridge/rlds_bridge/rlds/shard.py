@@ -34,6 +34,14 @@ class RecordShard(Shard):
         span = self._locate(number)
         return Record(*tfrecord.read(self.path, span), self.path, span.offset)
 
+    def surplus(self) -> str | None:
+        left = size_of(self.path) - self._locate(self.count - 1).end
+        return (
+            f"{self.path} holds {left} bytes beyond the {self.count} records that dataset_info.json lists"
+            if left
+            else None
+        )
+
     def _locate(self, number: int) -> tfrecord.Span:
         total = size_of(self.path) if number not in self._spans else 0
         for at in range(len(self._spans), number + 1):
@@ -41,13 +49,9 @@ class RecordShard(Shard):
             if position >= total:
                 raise DataError(f"the file is truncated: dataset_info.json lists {self.count} records, found {at}")
             try:
-                self._spans[at] = span = tfrecord.span_at(self.path, position, total)
+                self._spans[at] = tfrecord.span_at(self.path, position, total)
             except DataError as error:
                 raise DataError(f"at record {at}, {error}") from None
-            if at + 1 == self.count and span.end < total:
-                warnings.warn(
-                    f"{self.path} holds {total - span.end} bytes beyond the {self.count} records that "
-                    "dataset_info.json lists. Only those are read, as in TFDS.",
-                    stacklevel=2,
-                )
+            if at + 1 == self.count and (surplus := self.surplus()):
+                warnings.warn(f"{surplus}. Only those are read, as in TFDS.", stacklevel=2)
         return self._spans[number]

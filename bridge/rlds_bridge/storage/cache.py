@@ -43,7 +43,7 @@ def building(target: Path, name: str) -> Iterator[None]:
     try:
         lock.acquire(timeout=2)
     except filelock.Timeout:
-        print(f"Waiting for another process to index {name}.", file=sys.stderr)
+        print(f"Waiting for another process to index {name!r}.", file=sys.stderr)
         lock.acquire()
     try:
         yield

@@ -75,7 +75,7 @@ class Pieces:
             warnings.warn(message, stacklevel=2)
 
     def _local(self, path: Remote, piece: Range) -> Path:
-        return self._folder / f"{_stem(path, path.status())}-{piece[0]}-{piece[1]}{_PIECE}"
+        return _file(self._folder, path.url, path.status(), piece)
 
     def _reserve(self, size: int, descriptor: int | None = None) -> None:
         """Make room. A file gives the total, so that the folder is listed only when it is full."""
@@ -131,9 +131,9 @@ def _fetchers(process: int) -> _Fetchers:
     return _Fetchers()
 
 
-@functools.lru_cache(maxsize=1 << 16)
-def _stem(path: Remote, status: object) -> str:
-    return digest((path.url, status))
+@functools.lru_cache(maxsize=1 << 13)
+def _file(folder: Path, *identity: object) -> Path:
+    return folder / f"{digest(identity)}{_PIECE}"
 
 
 @contextlib.contextmanager

@@ -1,0 +1,131 @@
+"""What can be wrong with one episode."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlds_bridge.episode import Episode
+from rlds_bridge.errors import DataError
+from rlds_bridge.frames import Frames
+from rlds_bridge.oxe.infer import instructions
+from rlds_bridge.oxe.recipe import Recipe, Standard, standardize
+from rlds_bridge.schema import fits
+from rlds_bridge.tree import flatten
+from rlds_bridge.video.file import Video
+
+ERRORS = ("damaged", "metadata", "image", "nan", "flags")
+WARNINGS = ("frozen", "black", "constant", "idle", "instruction", "gap", "duplicate", "empty")
+_BOOKKEEPING = ("index", "episode_index", "task_index", "timestamp", "capture_time_ns")
+_LEAST_STEPS = 10  # of a frozen or idle stretch, unless it is the whole episode
+_FROZEN_SECONDS, _IDLE_SECONDS = 1, 2
+_VIDEO_NOISE = 0.2  # grey levels by which the frames of a still video differ
+_BLACK = 12  # grey levels, above a covered lens's noise
+_GAP = 2.5  # periods: more than one step was missed
+
+
+class Flaw(NamedTuple):
+    kind: str
+    step: int | None
+    text: str
+
+
+@dataclass
+class Examined:
+    flaws: list[Flaw] = field(default_factory=list)
+    content: bytes = b""
+    """Equal for two episodes that differ only in when they were recorded and where they lie."""
+    standard: Standard | None = None
+
+
+def examine(episode: Episode, recipe: Recipe | None, rate: float | None) -> Examined:
+    """`recipe` must keep each step's number."""
+    if not len(episode):
+        return Examined([Flaw("empty", None, "it has no steps")])
+    flaws, content, steps = list[Flaw](), hashlib.sha256(), flatten(episode.steps)
+    for key, values in steps.items():
+        if isinstance(values, Frames):
+            flaws += _camera(key, values, rate, content)
+        elif values.dtype.kind == "f" and len(
+            bad := np.flatnonzero(~np.isfinite(values).reshape(len(values), -1).all(axis=1))
+        ):
+            flaws.append(Flaw("nan", int(bad[0]), f"{key} holds NaN or infinity, in {len(bad)} steps"))
+        if not isinstance(values, Frames) and key not in _BOOKKEEPING:
+            content.update(repr(values.tolist()).encode() if values.dtype == object else values.tobytes())
+    standard = standardize(recipe, episode) if recipe else None
+    flaws += [*_flags(steps, len(episode)), *_gaps(steps, rate), *(_idle(standard, rate) if standard else ())]
+    if (texts := instructions(episode)) is not None and (
+        blank := [t for t, text in enumerate(texts) if not text.strip()]
+    ):
+        flaws.append(Flaw("instruction", blank[0], f"{len(blank)} of {len(texts)} steps have no instruction"))
+    return Examined(flaws, content.digest(), standard)
+
+
+def _camera(key: str, frames: Frames, rate: float | None, content: Any) -> Iterator[Flaw]:
+    black, same, previous = np.zeros(len(frames), bool), np.zeros(len(frames), bool), None
+    noise, t = _VIDEO_NOISE if isinstance(frames._source, Video) else 0, -1
+    try:
+        for t, pixels in enumerate(frames):
+            if not fits(pixels.shape, frames.shape[1:]):
+                yield Flaw("image", t, f"{key} has shape {pixels.shape}, where the schema says {frames.shape[1:]}")
+                return
+            content.update(np.ascontiguousarray(pixels))
+            black[t] = not (pixels > (_BLACK if pixels.dtype == np.uint8 else 0)).any()
+            if previous is not None and previous.shape == pixels.shape:
+                same[t] = np.array_equal(pixels, previous) or bool(
+                    noise and np.abs(pixels[::2, ::2].astype(np.float32) - previous[::2, ::2]).mean() < noise
+                )
+            previous = pixels
+    except DataError as error:
+        yield Flaw("image", t + 1, f"{key} does not decode: {error}")
+        return
+    if runs := _runs(black, 1):
+        yield Flaw("black", runs[0].start, f"{key} is black in {black.sum()} of {len(frames)} steps")
+    for run in _runs(same & ~black, _least(rate, _FROZEN_SECONDS, len(frames))):
+        yield Flaw("frozen", run.start, f"{key} repeats the frame before for {len(run)} steps")
+
+
+def _flags(steps: dict[str, Any], count: int) -> Iterator[Flaw]:
+    for key, step in (("is_first", 0), ("is_last", count - 1)):
+        if isinstance(flags := steps.get(key), np.ndarray) and flags.shape == (count,):  # noqa: SIM102
+            if len(wrong := np.flatnonzero(flags.astype(bool) != (np.arange(count) == step))):
+                yield Flaw(
+                    "flags", int(wrong[0]), f"{key} is {bool(flags[wrong[0]])}, and must be true at step {step} alone"
+                )
+
+
+def _gaps(steps: dict[str, Any], rate: float | None) -> Iterator[Flaw]:
+    key, unit = ("capture_time_ns", 1e-9) if "capture_time_ns" in steps else ("timestamp", 1)
+    times = steps.get(key)
+    if isinstance(times, np.ndarray) and times.ndim == 1 and len(times) > 1 and (unit != 1 or times.dtype.kind == "f"):
+        waits = np.diff(times) * unit
+        period = max(float(np.median(waits)), 1 / (rate or 100))
+        if len(odd := np.flatnonzero((waits > _GAP * period) | (waits < 0))):
+            text = (
+                f"{waits[odd[0]]:.3f} s passed since the step before, where {period:.3f} s is usual ({len(odd)} times)"
+            )
+            yield Flaw("gap", int(odd[0]) + 1, text)
+
+
+def _idle(standard: Standard, rate: float | None) -> Iterator[Flaw]:
+    """The command stays the same, and either the robot does too or the command is no motion."""
+    action, state = (v.values.reshape(len(v.values), -1) for v in (standard.action, standard.state))
+    with np.errstate(invalid="ignore"):
+        held, still = (
+            np.abs(np.diff(v, axis=0, prepend=np.nan)).max(axis=1, initial=0) < 1e-4 for v in (action, state)
+        )
+    is_zero = ~action[:, : -1 if action.shape[1] > 3 else None].any(axis=1)  # an arm's gripper may stay open
+    for run in _runs(held & (is_zero | (still & bool(state.size))), _least(rate, _IDLE_SECONDS, len(action))):
+        yield Flaw("idle", run.start - 1, f"nothing moves for {len(run) + 1} steps")
+
+
+def _least(rate: float | None, seconds: float, count: int) -> int:
+    return min(max(_LEAST_STEPS, round(seconds * (rate or 0))), max(count - 1, 3))
+
+
+def _runs(flags: NDArray[np.bool_], least: int) -> list[range]:
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2).tolist()
+    return [range(start, stop) for start, stop in edges if stop - start >= least]

@@ -1,0 +1,97 @@
+"""What `inspect` says of a dataset. It reads the metadata, and of RLDS only a few episodes."""
+
+import collections
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+from rlds_bridge.errors import ConfigError, DataError
+from rlds_bridge.folder import Folder
+from rlds_bridge.lerobot.folder import LeRobotFolder
+from rlds_bridge.oxe.entry import Entry
+from rlds_bridge.oxe.infer import default_recipe, instructions
+from rlds_bridge.oxe.recipe import Field
+from rlds_bridge.rlds.columns import columns
+from rlds_bridge.schema import ImageSpec
+from rlds_bridge.storage.files import size_of
+from rlds_bridge.text import as_text
+
+_MOST_EPISODES, _MOST_BYTES, _MOST_TASKS = 200, 100 << 20, 20
+
+
+def overview(folder: Folder, *, read: bool = True) -> dict[str, Any]:
+    """Plain data. `lengths.episodes` says how many episodes the lengths and the tasks are from."""
+    folder.look_up()
+    sizes = {path: size_of(path) for shard in folder.shards if shard.count for path in shard.files()}
+    faults = [*folder.faults, *(f"{path} is missing or empty" for path, size in sizes.items() if not size)]
+    about: dict[str, Any] = {
+        "name": folder.name,
+        "path": str(folder.path),
+        "format": folder.format,
+        "episodes": sum(map(len, folder.spans.values())),
+        "splits": {split: len(span) for split, span in folder.spans.items()},
+        "bytes": sum(sizes.values()),
+    }
+    if not read:
+        return about
+    lengths, tasks = _episodes(folder, faults)
+    recipe = _recipe(folder)
+    extremes = {"total": sum(lengths), "min": min(lengths, default=0), "max": max(lengths, default=0)}
+    return {
+        **about,
+        "rate": folder.rate or (recipe or {}).get("rate"),
+        "lengths": {"episodes": len(lengths), **extremes, "mean": sum(lengths) / max(len(lengths), 1)},
+        "distinct_tasks": len(tasks),
+        "tasks": dict(tasks.most_common(_MOST_TASKS)),
+        "schema": {
+            column.key: _described(column.spec, len(column.lengths) - column.in_steps)
+            for column in columns(folder.schema)
+        },
+        "recipe": recipe,
+        "faults": faults,
+    }
+
+
+def _episodes(folder: Folder, faults: list[str]) -> tuple[list[int], collections.Counter[str]]:
+    if isinstance(folder, LeRobotFolder):
+        listed = (entry.fields.get("tasks") for entry in folder.entries)
+        texts = (str(task) for own in listed for task in (own if isinstance(own, list) else ()))
+        return [entry.length for entry in folder.entries], collections.Counter(texts)
+    lengths, tasks, read = list[int](), collections.Counter[str](), 0
+    for shard in filter(lambda shard: size_of(shard.path), folder.shards):
+        try:
+            for number in range(shard.count):
+                if len(lengths) == _MOST_EPISODES or read > _MOST_BYTES:
+                    return lengths, tasks
+                stored = shard.read(number, folder.schema)
+                lengths.append(len(stored.episode))
+                texts_of_steps = instructions(stored.episode)
+                tasks.update(
+                    filter(None, map(as_text, dict.fromkeys(() if texts_of_steps is None else texts_of_steps)))
+                )
+                read += len(stored.record.data)
+        except DataError as error:
+            faults.append(str(error))
+    return lengths, tasks
+
+
+def _recipe(folder: Folder) -> dict[str, Any] | None:
+    with contextlib.suppress(ConfigError):
+        recipe = default_recipe(folder)
+        vectors: Mapping[str, Any] = {"action": recipe.action, "state": recipe.state}
+        return {
+            "origin": "built-in" if isinstance(recipe, Entry) else "inferred",
+            **{k: list(dict.fromkeys(p.key for p in parts if isinstance(p, Field))) for k, parts in vectors.items()},
+            "cameras": dict(recipe.cameras),
+            "depth": dict(recipe.depth),
+            "language": recipe.language,
+            "robot": recipe.robot,
+            "rate": recipe.rate,
+            "notes": getattr(recipe, "notes", ""),
+        }
+    return None
+
+
+def _described(spec: Any, sequences: int) -> str:
+    storage = f", {spec.format}" if isinstance(spec, ImageSpec) else ""
+    return f"{'list of ' * sequences}{spec.dtype} {list(spec.shape)}{storage}"
