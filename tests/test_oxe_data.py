@@ -193,3 +193,10 @@ def test_a_standardize_fn_in_tensorflow_gets_what_it_would_in_octo(tmp_path, own
         )
         assert sample["observation"]["image_primary"][0, 0, 0].tolist() == [e + 1, t + 1, 200]
     assert next(own_cache.glob("*/blobs")).stat().st_size < 50  # the images stay in the shards
+
+
+@needs_shared
+def test_a_recipe_that_thins_the_steps_lowers_the_rate_with_them(tmp_path):
+    source = fixture("berkeley_rpt_converted_externally_to_rlds")
+    for raw_values, rate in ((False, 10), (True, 30)):
+        assert f"at {rate} fps" in rb.convert(source, tmp_path, raw=raw_values, dry_run=True).mapping

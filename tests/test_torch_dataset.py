@@ -1,3 +1,4 @@
+import gc
 import itertools
 import json
 import shutil
@@ -5,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -199,3 +201,20 @@ def test_the_process_exits_quietly_in_mid_stream(folders):
     code = "import sys, rlds_bridge as rb; it = iter(rb.TorchRLDSDataset(rb.Pipeline(sys.argv[1]))); next(it)"
     done = subprocess.run([sys.executable, "-c", code, folders[0]], capture_output=True, text=True, timeout=200)
     assert done.returncode == 0 and "Error" not in done.stderr
+
+
+@pytest.mark.parametrize("blocks", [None, rb.Blocks(window=64, lanes=4)])
+def test_memory_stays_flat(tmp_path, blocks):
+    batches = iter(rb.TorchRLDSDataset(rb.Pipeline([write(tmp_path)], blocks=blocks), batch_size=64, threads=0))
+    held = []
+    head(batches, 8)
+    tracemalloc.start()
+    try:
+        for _ in range(3):
+            for _ in range(32):
+                next(batches)
+            gc.collect()
+            held.append(tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+    assert held[2] - held[0] < 30_000  # under 8 bytes a sample

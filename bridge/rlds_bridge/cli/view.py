@@ -12,6 +12,7 @@ from rlds_bridge.cli.arguments import numbers
 from rlds_bridge.cli.output import say
 from rlds_bridge.datasets import open_folder
 from rlds_bridge.errors import DataError, require
+from rlds_bridge.oxe.catalogue import stored_rate
 from rlds_bridge.review.page import page, shown
 from rlds_bridge.storage.cache import cache_folder
 from rlds_bridge.storage.files import local_path
@@ -43,7 +44,7 @@ def run(options: argparse.Namespace) -> None:
             split, span = next(item for item in folder.spans.items() if shard.first + number in item[1])
             written.append(label := f"{split} episode {shard.first + number - span.start}")
             try:
-                yield (episode := shown(label, shard.read(number, folder.schema).episode, folder.rate))
+                yield (episode := shown(label, shard.read(number, folder.schema).episode, stored_rate(folder)))
                 images += sum(map(len, episode["cameras"].values()))
             except DataError as error:
                 yield {"label": label, "error": str(error)}

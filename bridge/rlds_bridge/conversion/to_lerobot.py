@@ -80,7 +80,10 @@ def plan_lerobot(folder: Folder, choice: Choice, limits: Limits, episodes: Itera
     before = notes.lerobot if notes and not (options.recipe or options.raw) else None
     raw = options.raw or bool(before)
     recipe, origin = _recipe(folder, options, raw)
-    rate = options.fps or (options.recipe and options.recipe.rate) or folder.rate or (recipe and recipe.rate)
+    unchanged = recipe.stored_rate if raw and isinstance(recipe, Entry) else None
+    rate = (
+        options.fps or unchanged or (options.recipe and options.recipe.rate) or folder.rate or (recipe and recipe.rate)
+    )
     if not rate:
         raise ConfigError(f"Neither {folder.path} nor its recipe says how many steps a second it has. Give --fps.")
     # A built-in recipe has its own way with the last step, which is Octo's.

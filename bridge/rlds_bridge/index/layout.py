@@ -82,7 +82,9 @@ class Layout:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Layout":
-        specs: list[Any] = [[key, *map(spec_from_json, pair), bool(video)] for key, *pair, video in content["images"]]
+        specs: list[Any] = [
+            [str(key), *map(spec_from_json, pair), bool(video)] for key, *pair, video in content["images"]
+        ]
         return cls(
             tuple(content["action_shape"]),
             tuple(Dimension(*dimension) for dimension in content["action"]),

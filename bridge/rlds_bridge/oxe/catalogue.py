@@ -36,6 +36,12 @@ def built_in(folder: Folder, variant: Variant = "octo") -> Entry | None:
     return _BY_ANY_NAME[name].for_openvla() if variant == "openvla" else _BY_ANY_NAME[name]
 
 
+def stored_rate(folder: Folder) -> float | None:
+    """Steps per second, before any recipe's transform."""
+    entry = built_in(folder)
+    return folder.rate or (entry.stored_rate or entry.rate if entry else None)
+
+
 def under_any_name(path: PathLike) -> Location:
     """`path`, or if that is absent, the folder beside it that has another of the dataset's names."""
     given = location(path)

@@ -13,6 +13,8 @@ _OPENVLA_STATE = 8
 class Entry(Recipe):
     notes: str = field(default="", repr=False)
     """Known defects and surprises."""
+    stored_rate: float | None = None
+    """Where the transform lowers the rate."""
     aliases: Sequence[str] = field(default=(), repr=False)
     """Other names that the same data goes by."""
     openvla: Mapping[str, Any] = field(default_factory=dict, repr=False)

@@ -70,6 +70,7 @@ _SARA = Entry(
 _ALOHA = Entry(
     robot="ALOHA",
     rate=10,
+    stored_rate=50,
     transform=Every(5),
     cameras={
         "primary": "observation/cam_high",
@@ -176,6 +177,7 @@ OTHERS = {
     "berkeley_rpt_converted_externally_to_rlds": Entry(
         robot="Franka",
         rate=10,
+        stored_rate=30,
         transform=joint_motion_at_a_third,
         cameras=_HAND,
         action=_JOINT_ACTION,

@@ -8,6 +8,7 @@ from typing import Any
 from rlds_bridge.errors import ConfigError, DataError
 from rlds_bridge.folder import Folder
 from rlds_bridge.lerobot.folder import LeRobotFolder
+from rlds_bridge.oxe.catalogue import stored_rate
 from rlds_bridge.oxe.entry import Entry
 from rlds_bridge.oxe.infer import default_recipe, instructions
 from rlds_bridge.oxe.recipe import Field
@@ -39,7 +40,7 @@ def overview(folder: Folder, *, read: bool = True) -> dict[str, Any]:
     extremes = {"total": sum(lengths), "min": min(lengths, default=0), "max": max(lengths, default=0)}
     return {
         **about,
-        "rate": folder.rate or (recipe or {}).get("rate"),
+        "rate": stored_rate(folder),
         "lengths": {"episodes": len(lengths), **extremes, "mean": sum(lengths) / max(len(lengths), 1)},
         "distinct_tasks": len(tasks),
         "tasks": dict(tasks.most_common(_MOST_TASKS)),

@@ -10,6 +10,7 @@ from tqdm import tqdm
 from rlds_bridge.cores import usable_cores
 from rlds_bridge.errors import ConfigError, DataError
 from rlds_bridge.folder import Folder, Shard
+from rlds_bridge.oxe.catalogue import stored_rate
 from rlds_bridge.oxe.infer import LANGUAGE_KEYS, inferred_recipe
 from rlds_bridge.review.checks import Examined, Flaw, examine
 from rlds_bridge.text import printable
@@ -35,14 +36,14 @@ def verify(folder: Folder) -> Iterator[Finding]:
     yield from (Finding("metadata", None, None, None, fault) for fault in folder.faults)
     if not any(key.rpartition("/")[2] in LANGUAGE_KEYS for key in flatten(folder.schema.steps)):
         yield Finding("instruction", None, None, None, "the schema has no instruction")
-    recipe = None
+    recipe, rate = None, stored_rate(folder)
     with contextlib.suppress(ConfigError):  # it has no action to examine
         recipe = inferred_recipe(folder)
 
     def work(place: tuple[str, Shard, int]) -> Examined:
         _, shard, number = place
         try:
-            examined = examine(shard.read(number, folder.schema).episode, recipe, folder.rate)
+            examined = examine(shard.read(number, folder.schema).episode, recipe, rate)
             if surplus := number + 1 == shard.count and shard.surplus():
                 examined.flaws.append(Flaw("metadata", None, surplus))
         except DataError as error:

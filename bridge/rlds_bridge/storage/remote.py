@@ -82,7 +82,12 @@ class Remote:
         return self._call(lambda store: store.cat_file(self.url))
 
     def read(self, offset: int, size: int) -> bytes:
-        data = self._call(lambda store: store.cat_file(self.url, start=offset, end=offset + size)) if size else b""
+        exact = {"cache_type": "none"} if self.url.startswith("hf://") else {}  # it would read 5 MB ahead
+        data = (
+            self._call(lambda store: store.cat_file(self.url, start=offset, end=offset + size, **exact))
+            if size
+            else b""
+        )
         if len(data) > size:
             raise BridgeError(f"The server of {self} does not serve byte ranges. Download the dataset first.")
         return data
