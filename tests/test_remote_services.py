@@ -13,10 +13,11 @@ from samples import python, write
 CLIENT = """
 import sys
 def guard(event, arguments):
-    host = arguments[0] if event == "socket.getaddrinfo" else arguments[1][0] if event == "socket.connect" else "127.0.0.1"
-    assert host == "127.0.0.1", host
+    if event in ("socket.getaddrinfo", "socket.connect"):
+        assert (arguments if event == "socket.getaddrinfo" else arguments[1])[0] == "127.0.0.1", arguments
 sys.addaudithook(guard)
-import rlds_bridge as rb
+import rlds_bridge as rb, rlds_bridge.storage.remote
+rlds_bridge.storage.remote._ATTEMPTS = 2
 for root in sys.argv[1:]:
     sources = [rb.Source(f"{root}/{name}", split="train") for name in ("toy", "videos")]
     pipeline = rb.Pipeline(sources, cameras=[rb.Camera("primary", (8, 8))], blocks=rb.Blocks(window=16, lanes=2))
@@ -65,7 +66,7 @@ class Service(BaseHTTPRequestHandler):
         return {"type": kind, "path": str(path.relative_to(self.server.root)), "size": path.stat().st_size, "oid": "1"}
 
     def send(self, content):
-        body = content if isinstance(content, bytes) else json.dumps(content or []).encode()
+        body = content if isinstance(content, bytes) else json.dumps({} if content is None else content).encode()
         self.send_response(404 if content is None else 200)
         for header in {
             "Content-Length": len(body),

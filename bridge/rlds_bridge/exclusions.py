@@ -29,7 +29,7 @@ def read_exclusions(path: PathLike | None, folders: Sequence[Folder]) -> list[fr
     content = read_json(location(path))
     if content.get("version") != _VERSION:
         raise DataError(
-            f"{path} has version {content.get('version')}, and {_VERSION} is known. Write it with `verify`."
+            f"{path} has version {content.get('version')!r}, and {_VERSION} is known. Write it with `verify`."
         )
     try:
         entries, own = content["datasets"], [_identity(folder) for folder in folders]

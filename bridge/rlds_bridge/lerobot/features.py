@@ -30,6 +30,8 @@ class Feature:
 
     @classmethod
     def from_entry(cls, name: str, entry: Mapping[str, Any]) -> "Feature":
+        if not (entry.get("dtype") and isinstance(entry.get("shape"), list)):
+            raise DataError(f"the feature {name!r} needs a dtype and a list as its shape; found {entry!r:.120}")
         dtype, shape, names = str(entry["dtype"]), tuple(map(int, entry["shape"])) or (1,), entry.get("names")
         if isinstance(names, Mapping):  # such as {"motors": [...]}
             names = [item for key, group in names.items() for item in (group if isinstance(group, list) else [key])]

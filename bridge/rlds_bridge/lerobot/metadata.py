@@ -67,8 +67,8 @@ def read_description(root: Location) -> Description:
             f"{root / INFO_NAME} has codebase_version {version!r}; {', '.join(VERSIONS)} are read. "
             "Convert the dataset with LeRobot's own script."
         )
-    if not 0.001 <= info["fps"] <= 10_000:
-        raise DataError(f"{root / INFO_NAME} needs an fps from 0.001 to 10000; found {info['fps']}. Mend it.")
+    if not (isinstance(fps := info.get("fps"), int | float) and 0.001 <= fps <= 10_000):
+        raise DataError(f"{root / INFO_NAME} needs an fps from 0.001 to 10000; found {fps!r}. Mend it.")
     features = {name: Feature.from_entry(name, entry) for name, entry in info["features"].items()}
     if version == "v3.0":
         with opened(root / "meta/tasks.parquet") as file:

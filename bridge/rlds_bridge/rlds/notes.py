@@ -28,7 +28,7 @@ def read_notes(folder: Location) -> Notes | None:
         return None
     content = read_json(path)
     if (version := content.get("version")) != _VERSION:
-        raise DataError(f"{path} has version {version}, and {_VERSION} is known. Upgrade rlds-bridge.")
+        raise DataError(f"{path} has version {version!r}, and {_VERSION} is known. Upgrade rlds-bridge.")
     rate, recovered = content.get("rate"), content.get("recovered", {})
     if not (rate is None or (isinstance(rate, int | float) and 0 < rate < 1e9)) or not isinstance(recovered, dict):
         raise DataError(f"{path} needs a positive number or null as 'rate' and a dict as 'recovered'; found {content}.")
