@@ -293,14 +293,14 @@ def test_it_loads_neither_tensorflow_nor_torch(source, tmp_path):
 @needs_shared
 @pytest.mark.parametrize("name", sorted(path.name for path in SHARED.glob("oxe/*")))
 def test_every_oxe_schema_converts(name, tmp_path):
-    report = convert(SHARED / "oxe" / name, out := tmp_path / "out", fps=None if name in rb.RECIPES else 5)
+    report = convert(SHARED / "oxe" / name, out := tmp_path / "out", fps=None if rb.RECIPES[name].rate else 5)
     assert report.written == 4 and len(rows(out)) == report.frames
-    if name in rb.RECIPES:
+    if "bimanual" not in name:  # on which Octo raises
         expected = json.loads((SHARED / "oxe" / name / "expected.json").read_text())["episodes"]
         ours = sorted(([r["action"] for r in rows(out) if r["episode_index"] == e] for e in range(4)), key=len)
         for actions, theirs in zip(ours, expected, strict=True):
             np.testing.assert_allclose(actions, theirs["action"], atol=1e-5)
-        assert (meta(out)["fps"], meta(out)["robot_type"]) == (rb.RECIPES[name].rate, rb.RECIPES[name].robot)
+        assert (meta(out)["fps"], meta(out)["robot_type"]) == (rb.RECIPES[name].rate or 5, rb.RECIPES[name].robot)
 
 
 @pytest.mark.parametrize("raw", [False, True])

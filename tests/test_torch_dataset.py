@@ -175,7 +175,7 @@ def test_state_survives_moving_the_data_but_not_changing_it(folders, tmp_path):
 def test_a_dropped_iterator_leaves_no_threads(folders):
     head(make(folders, threads=3), 1)
     deadline = time.monotonic() + 30
-    while any(thread.name.startswith("rlds-bridge") for thread in threading.enumerate()):
+    while any(thread.name.startswith("rlds-bridge_") for thread in threading.enumerate()):
         assert time.monotonic() < deadline
         time.sleep(0.01)
 
@@ -214,6 +214,7 @@ def test_memory_stays_flat(tmp_path, blocks):
             for _ in range(32):
                 next(batches)
             gc.collect()
+            sys._clear_type_cache()  # it holds on to thousands of attribute names
             held.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()

@@ -23,7 +23,7 @@ CASES = {
     "av1": {},
     "h264 at 29.97": {"cameras": "h264", "fps": 30000 / 1001},
     "images": {"cameras": "images"},
-    "rollover at 3.75": {"fps": 3.75, "video_file_mb": 0.005, "data_file_mb": 0.001, "files_per_chunk": 2},
+    "rollover at 3.75": {"fps": 3.75, "video_file_mb": 0.001, "data_file_mb": 0.001, "files_per_chunk": 2},
 }
 
 
