@@ -20,9 +20,9 @@ from av.video.reformatter import VideoReformatter
 
 import rlds_bridge as rb
 from measuring import machine, row
-from rlds_bridge.cores import usable_cores
-from rlds_bridge.frames import stored_bytes
-from rlds_bridge.tree import leaves
+from rlds_bridge.core.cpus import usable_cores
+from rlds_bridge.core.frames import stored_bytes
+from rlds_bridge.core.tree import leaves
 
 SETTINGS = {"g": "2", "crf": "30", "preset": "12"}
 

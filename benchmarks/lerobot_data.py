@@ -20,7 +20,7 @@ def stream(root: str, kind: str) -> float:
     """Items a second over one whole shuffled pass after its first batch, with two frames from each camera."""
     from torch.utils.data import DataLoader
 
-    from rlds_bridge.datasets import open_folder
+    from rlds_bridge.formats.registry import open_folder
 
     folder: Any = open_folder(root)
     cameras = [name for name, feature in folder.description.features.items() if feature.is_camera]

@@ -14,7 +14,7 @@ import numpy as np
 import pretraining
 import rlds_bridge as rb
 from measuring import peak_megabytes, samples_per_second, serve, since_start, tree_megabytes
-from rlds_bridge.cores import usable_cores
+from rlds_bridge.core.cpus import usable_cores
 
 
 def _mixture(corpus: str, batched: bool) -> Any:
@@ -48,7 +48,7 @@ def stream(corpus: str, batched: bool, workers: int, seconds: float) -> dict[str
 
 def floor(corpus: str, seconds: float) -> dict[str, float]:
     """Only the JPEG decodes that the same samples need, from memory, in one process per core."""
-    from rlds_bridge.loader.render import stored_images
+    from rlds_bridge.pipeline.decode import stored_images
 
     source, count = _mixture(corpus, False), 1024
     (plan,) = source.plans([np.arange(count)])
@@ -104,7 +104,7 @@ def memory(corpus: str, seconds: float) -> list[float]:
 
 
 def index(corpus: str) -> dict[str, float]:
-    from rlds_bridge.datasets import open_folder
+    from rlds_bridge.formats.registry import open_folder
     from rlds_bridge.index.build import load_index
 
     start = time.perf_counter()
@@ -115,7 +115,7 @@ def index(corpus: str) -> dict[str, float]:
 
 def positions(steps: int) -> float:
     """Microseconds to draw one position, in 25 simulated datasets with episodes of 20 to 180 steps."""
-    from rlds_bridge.sampling.order import Order
+    from rlds_bridge.pipeline.order import Order
 
     rng = np.random.default_rng(0)
     order = Order([rng.integers(20, 181, steps // 2500) for _ in range(25)], seed=0, limit=100)

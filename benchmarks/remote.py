@@ -14,8 +14,8 @@ import pretraining
 import rlds_bridge as rb
 from measuring import machine, measure, row, serve
 from object_store import serving
-from rlds_bridge.datasets import open_folder
-from rlds_bridge.rlds import tfrecord
+from rlds_bridge.formats.registry import open_folder
+from rlds_bridge.formats.rlds import tfrecord
 
 
 def stream(corpus: str, workers: int, window: int, samples: int) -> dict[str, Any]:

@@ -16,14 +16,14 @@ from numpy.typing import NDArray
 
 import rlds_bridge as rb
 from measuring import machine, measure, row, serve, since_start
-from rlds_bridge.datasets import open_folder
+from rlds_bridge.formats.registry import open_folder
+from rlds_bridge.formats.rlds.reader import describe
 from rlds_bridge.index import build
 from rlds_bridge.index.layout import EPISODE, FILES, MANIFEST
 from rlds_bridge.index.table import Index
-from rlds_bridge.oxe.mixes import MIXES
-from rlds_bridge.rlds.folder import describe
-from rlds_bridge.sampling.blocks import BlockOrder
-from rlds_bridge.sampling.order import Order
+from rlds_bridge.pipeline.block_order import BlockOrder
+from rlds_bridge.pipeline.order import Order
+from rlds_bridge.recipes.mixes import MIXES
 
 WEIGHTS = MIXES["oxe_magic_soup"]
 # In the mix's order: the episodes in use, and about how many steps each has.

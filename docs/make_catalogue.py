@@ -4,20 +4,20 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from rlds_bridge.oxe import pieces
-from rlds_bridge.oxe.catalogue import ENTRIES
-from rlds_bridge.oxe.entry import Entry
-from rlds_bridge.oxe.mixes import MIXES, OPENVLA_MIXES
-from rlds_bridge.oxe.recipe import Constant, Part
+from rlds_bridge.recipes import fields
+from rlds_bridge.recipes.catalogue import ENTRIES
+from rlds_bridge.recipes.entry import Entry
+from rlds_bridge.recipes.mixes import MIXES, OPENVLA_MIXES
+from rlds_bridge.recipes.recipe import Constant, Part
 
 SHARED = Path(__file__).resolve().parents[2] / "shared/data"
 _LONG = "_converted_externally_to_rlds"
 _GROUPS = {
-    "xyz": pieces.XYZ,
-    "rpy": pieces.RPY,
-    "ypr": pieces.YPR,
-    "quat": pieces.QUATERNION,
-    "axis-angle": pieces.AXIS_ANGLE,
+    "xyz": fields.XYZ,
+    "rpy": fields.RPY,
+    "ypr": fields.YPR,
+    "quat": fields.QUATERNION,
+    "axis-angle": fields.AXIS_ANGLE,
 }
 _HEAD = f"""# The dataset table
 

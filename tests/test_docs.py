@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from rlds_bridge.cli import main
-from samples import ROOT, SHARED, needs_shared, python
+from support.toy_data import ROOT, SHARED, needs_shared, python
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

@@ -2,7 +2,7 @@ import configparser
 
 import rlds_bridge
 import rlds_logger
-from samples import ROOT
+from support.toy_data import ROOT
 
 
 def test_setup_cfg_lists_every_package():

@@ -7,19 +7,18 @@ internal. Names load on first use, so that reading a dataset imports neither tor
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from rlds_bridge.datasets import open_dataset
-from rlds_bridge.episode import Episode
-from rlds_bridge.errors import BridgeError, ConfigError, DataError
-from rlds_bridge.frames import Frames
-from rlds_bridge.oxe.catalogue import RECIPES
-from rlds_bridge.oxe.droid import droid_recipe
-from rlds_bridge.oxe.recipe import Constant, Field, Recipe
-from rlds_bridge.rlds.writer import write_rlds
-from rlds_bridge.sampling.statistics import Statistics
-from rlds_bridge.schema import ImageSpec, Schema, SequenceSpec, TensorSpec, TextSpec
+from rlds_bridge.core.episode import Episode
+from rlds_bridge.core.errors import BridgeError, ConfigError, DataError
+from rlds_bridge.core.frames import Frames
+from rlds_bridge.core.schema import ImageSpec, Schema, SequenceSpec, TensorSpec, TextSpec
+from rlds_bridge.formats.registry import open_dataset
+from rlds_bridge.formats.rlds.writer import write_rlds
+from rlds_bridge.index.statistics import Statistics
+from rlds_bridge.recipes.catalogue import RECIPES
+from rlds_bridge.recipes.droid import droid_recipe
+from rlds_bridge.recipes.recipe import Constant, Field, Recipe
 
 if TYPE_CHECKING:
-    from rlds_bridge.conversion.run import convert
     from rlds_bridge.images.augment import (
         RandomBrightness,
         RandomContrast,
@@ -31,9 +30,9 @@ if TYPE_CHECKING:
         RandomSaturation,
     )
     from rlds_bridge.images.resize import resize_image
-    from rlds_bridge.loader.dataset import TorchRLDSDataset
-    from rlds_bridge.loader.lerobot_stream import LeRobotStream
-    from rlds_bridge.loader.pipeline import (
+    from rlds_bridge.jobs.conversion.run import convert
+    from rlds_bridge.jobs.merging.run import merge
+    from rlds_bridge.pipeline.config import (
         Blocks,
         Camera,
         DiskCache,
@@ -45,8 +44,9 @@ if TYPE_CHECKING:
         Source,
         oxe_mix,
     )
-    from rlds_bridge.merging.run import merge
     from rlds_bridge.review.sheet import contact_sheet
+    from rlds_bridge.torch.dataset import TorchRLDSDataset
+    from rlds_bridge.torch.lerobot_stream import LeRobotStream
 
 __all__ = [
     "RECIPES",
@@ -94,18 +94,18 @@ __all__ = [
 ]
 
 _SLOW_MODULES = {
-    "convert": "conversion.run",
-    "merge": "merging.run",
+    "convert": "jobs.conversion.run",
+    "merge": "jobs.merging.run",
     "contact_sheet": "review.sheet",
-    "LeRobotStream": "loader.lerobot_stream",
-    "TorchRLDSDataset": "loader.dataset",
+    "LeRobotStream": "torch.lerobot_stream",
+    "TorchRLDSDataset": "torch.dataset",
     "resize_image": "images.resize",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
-        module = _SLOW_MODULES.get(name, "images.augment" if name.startswith("Random") else "loader.pipeline")
+        module = _SLOW_MODULES.get(name, "images.augment" if name.startswith("Random") else "pipeline.config")
         return getattr(importlib.import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

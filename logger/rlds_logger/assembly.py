@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from rlds_bridge.errors import DataError
-from rlds_bridge.rlds import example, tfrecord
-from rlds_bridge.rlds.columns import columns
-from rlds_bridge.rlds.example import Kind
-from rlds_bridge.rlds.serialize import Piece
+from rlds_bridge.core.errors import DataError
+from rlds_bridge.formats.rlds import example, tfrecord
+from rlds_bridge.formats.rlds.columns import columns
+from rlds_bridge.formats.rlds.example import Kind
+from rlds_bridge.formats.rlds.serialize import Piece
 from rlds_logger import journal
 from rlds_logger.checking import blank
 from rlds_logger.layout import FLAGS, OUTCOME, RECOVERED

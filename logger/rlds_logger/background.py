@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from rlds_bridge.cores import usable_cores
+from rlds_bridge.core.cpus import usable_cores
 from rlds_logger import assembly, journal
 from rlds_logger.checking import Value
 from rlds_logger.errors import RecordingError

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rlds_bridge.errors import DataError, choices
-from rlds_bridge.rlds.columns import Column, columns
-from rlds_bridge.rlds.serialize import Piece, pieces
-from rlds_bridge.schema import ImageSpec, Schema, SequenceSpec
-from rlds_bridge.values import conform
+from rlds_bridge.core.errors import DataError, choices
+from rlds_bridge.core.schema import ImageSpec, Schema, SequenceSpec
+from rlds_bridge.core.spec_inference import conform
+from rlds_bridge.formats.rlds.columns import Column, columns
+from rlds_bridge.formats.rlds.serialize import Piece, pieces
 from rlds_logger.specs import as_dict
 
 _SPARES = 8  # per key; more are in use only while the loop outruns the encoders

@@ -1,4 +1,4 @@
-from rlds_bridge.errors import BridgeError
+from rlds_bridge.core.errors import BridgeError
 
 
 class RecordingError(BridgeError, RuntimeError):

@@ -13,12 +13,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rlds_bridge.errors import DataError
-from rlds_bridge.rlds import tfrecord
-from rlds_bridge.rlds.example import Kind
-from rlds_bridge.rlds.features import schema_from_json, schema_to_json
-from rlds_bridge.rlds.serialize import Piece
-from rlds_bridge.schema import Schema
+from rlds_bridge.core.errors import DataError
+from rlds_bridge.core.schema import Schema
+from rlds_bridge.formats.rlds import tfrecord
+from rlds_bridge.formats.rlds.example import Kind
+from rlds_bridge.formats.rlds.features import schema_from_json, schema_to_json
+from rlds_bridge.formats.rlds.serialize import Piece
 from rlds_bridge.storage.writing import sync_folder, write_all
 
 VERSION = 1

@@ -2,8 +2,8 @@
 
 import warnings
 
-from rlds_bridge.errors import ConfigError, require
-from rlds_bridge.rlds.writer import check_identity, check_split
+from rlds_bridge.core.errors import ConfigError, require
+from rlds_bridge.formats.rlds.writer import check_identity, check_split
 from rlds_bridge.storage.files import PathLike
 from rlds_logger.errors import RecordingError
 from rlds_logger.recovery import dataset_folder, recover_store, set_aside

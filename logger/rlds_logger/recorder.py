@@ -12,10 +12,10 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from rlds_bridge.errors import ConfigError, DataError, require
-from rlds_bridge.rlds.writer import writable_columns
+from rlds_bridge.core.errors import ConfigError, DataError, require
+from rlds_bridge.core.spec_inference import as_array, snapshot
+from rlds_bridge.formats.rlds.writer import writable_columns
 from rlds_bridge.storage.files import PathLike
-from rlds_bridge.values import as_array, snapshot
 from rlds_logger import journal, lifetime
 from rlds_logger.background import MAX_LAG, Background, Request, Then
 from rlds_logger.checking import Copier, Value

@@ -7,12 +7,12 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rlds_bridge.datasets import open_folder
-from rlds_bridge.errors import DataError
-from rlds_bridge.rlds import features, tfrecord
-from rlds_bridge.rlds.folder import INFO_NAME, newest_version
-from rlds_bridge.rlds.notes import NOTES_NAME
-from rlds_bridge.rlds.record import Record
+from rlds_bridge.core.errors import DataError
+from rlds_bridge.formats.registry import open_folder
+from rlds_bridge.formats.rlds import features, tfrecord
+from rlds_bridge.formats.rlds.reader import INFO_NAME, newest_version
+from rlds_bridge.formats.rlds.record import Record
+from rlds_bridge.formats.rlds.recording_info import NOTES_NAME
 from rlds_bridge.storage.files import PathLike, local_path
 from rlds_bridge.storage.writing import atomic_write, copy_file, sync_folder
 from rlds_logger import journal

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from rlds_bridge.errors import ConfigError
-from rlds_bridge.rlds.features import spec_from_tfds
-from rlds_bridge.schema import ImageSpec, SequenceSpec, TensorSpec, TextSpec
-from rlds_bridge.values import array_spec
+from rlds_bridge.core.errors import ConfigError
+from rlds_bridge.core.schema import ImageSpec, SequenceSpec, TensorSpec, TextSpec
+from rlds_bridge.core.spec_inference import array_spec
+from rlds_bridge.formats.rlds.features import spec_from_tfds
 
 
 def to_spec(declared: Any, key: str, *, lossy: bool) -> Any:

@@ -11,11 +11,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rlds_bridge.errors import DataError, require
-from rlds_bridge.rlds import features, tfrecord
-from rlds_bridge.rlds.folder import GROWING_TEMPLATE, INFO_NAME, describe, open_rlds, shard_name
-from rlds_bridge.rlds.notes import NOTES_NAME, Notes, read_notes, write_notes
-from rlds_bridge.schema import Schema
+from rlds_bridge.core.errors import DataError, require
+from rlds_bridge.core.schema import Schema
+from rlds_bridge.formats.rlds import features, tfrecord
+from rlds_bridge.formats.rlds.reader import GROWING_TEMPLATE, INFO_NAME, describe, open_rlds, shard_name
+from rlds_bridge.formats.rlds.recording_info import NOTES_NAME, Notes, read_notes, write_notes
 from rlds_bridge.storage.files import read_json
 from rlds_bridge.storage.writing import atomic_write, copy_file, sync_folder, write_json
 from rlds_logger import journal

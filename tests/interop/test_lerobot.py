@@ -13,8 +13,8 @@ from lerobot.datasets.streaming_dataset import StreamingLeRobotDataset
 from torch.utils.data import DataLoader
 
 import rlds_bridge as rb
-from marked import depth, expected_rows, long_dataset, mark, read_mark, record, task
-from samples import ROOT, SHARED, needs_shared, python
+from support.marked_frames import depth, expected_rows, long_dataset, mark, read_mark, record, task
+from support.toy_data import ROOT, SHARED, needs_shared, python
 
 pytestmark = pytest.mark.filterwarnings("ignore:Saving is more than", "ignore:.*fork")
 LENGTHS = (5, 1, 8, 4, 6)
@@ -156,7 +156,7 @@ def test_training_on_converted_teleoperation(tmp_path):
 OLD_READER = """
 import json, sys, lerobot, torch
 from lerobot.datasets.lerobot_dataset import CODEBASE_VERSION, LeRobotDataset
-from marked import read_mark
+from support.marked_frames import read_mark
 dataset = LeRobotDataset("a/b", root=sys.argv[1], delta_timestamps={"action": [0, 0.1]}, video_backend="torchcodec")
 rows = [
     [read_mark(item[key][0].permute(1, 2, 0) * 255) for key in sorted(dataset.meta.camera_keys)]

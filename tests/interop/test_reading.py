@@ -11,11 +11,11 @@ from lerobot.datasets.lerobot_dataset import LeRobotDataset
 from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
-import merging
 import rlds_bridge as rb
-from lerobot_sets import FRONT, WRIST, make, meta
-from marked import mark, picture, read_mark, record, state, task
-from samples import SHARED, needs_shared, python
+from support import random_merges
+from support.lerobot_sets import FRONT, WRIST, make, meta
+from support.marked_frames import mark, picture, read_mark, record, state, task
+from support.toy_data import SHARED, needs_shared, python
 
 pytestmark = pytest.mark.filterwarnings("ignore:Saving is more than", "ignore:.*fork")
 DEPTH = "observation.images.depth"
@@ -111,13 +111,13 @@ def test_it_reads_a_merge_as_it_reads_the_source(root, tmp_path):
 
 @pytest.fixture(scope="module")
 def pool(tmp_path_factory):
-    return merging.sources(tmp_path_factory.mktemp("pool"))
+    return random_merges.sources(tmp_path_factory.mktemp("pool"))
 
 
 @settings(max_examples=6, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
-@given(merges=merging.MERGES)
+@given(merges=random_merges.MERGES)
 def test_it_reads_merges_of_merges(pool, tmp_path_factory, merges):
-    root, expected = merging.merged(pool, merges, tmp_path_factory.mktemp("merges"))
+    root, expected = random_merges.merged(pool, merges, tmp_path_factory.mktemp("merges"))
     for backend in ("pyav", "torchcodec"):
         dataset = LeRobotDataset("local/merged", root=root, video_backend=backend)
         assert len(dataset) == len(expected)

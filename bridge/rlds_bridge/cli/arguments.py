@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from rlds_bridge.errors import ConfigError, choices, require
-from rlds_bridge.oxe.catalogue import RECIPES
-from rlds_bridge.oxe.recipe import Recipe
+from rlds_bridge.core.errors import ConfigError, choices, require
+from rlds_bridge.recipes.catalogue import RECIPES
+from rlds_bridge.recipes.recipe import Recipe
 
 
 def add_recipe_argument(parser: argparse.ArgumentParser) -> None:

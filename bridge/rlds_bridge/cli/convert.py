@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from rlds_bridge.conversion.run import convert
+    from rlds_bridge.jobs.conversion.run import convert
 
     report = convert(**given(options))
     if options.dry_run:

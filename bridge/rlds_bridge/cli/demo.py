@@ -12,8 +12,8 @@ import numpy as np
 
 import rlds_bridge as rb
 from rlds_bridge.cli.output import say
-from rlds_bridge.errors import require
-from rlds_bridge.tree import leaves
+from rlds_bridge.core.errors import require
+from rlds_bridge.core.tree import leaves
 
 _SIDE = 128
 _COLOURS = {"red": (220, 50, 50), "green": (50, 180, 80), "blue": (60, 90, 220)}

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from rlds_bridge.cli.output import say
-from rlds_bridge.errors import BridgeError, choices
+from rlds_bridge.core.errors import BridgeError, choices
 
 
 class _Parser(argparse.ArgumentParser):

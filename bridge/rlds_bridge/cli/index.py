@@ -5,13 +5,13 @@ import os
 
 from rlds_bridge.cli.arguments import add_leniency_arguments, add_recipe_argument, find_recipe
 from rlds_bridge.cli.output import say
-from rlds_bridge.datasets import open_folders
-from rlds_bridge.exclusions import read_exclusions
+from rlds_bridge.formats.exclusions import read_exclusions
+from rlds_bridge.formats.registry import open_folders
 from rlds_bridge.index.build import load_index, publish_index
 from rlds_bridge.index.layout import EMPTY, REJECTED
-from rlds_bridge.oxe.catalogue import VARIANTS, under_any_name
-from rlds_bridge.oxe.infer import default_recipe
-from rlds_bridge.oxe.mixes import weights_of
+from rlds_bridge.recipes.catalogue import VARIANTS, under_any_name
+from rlds_bridge.recipes.infer import default_recipe
+from rlds_bridge.recipes.mixes import weights_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

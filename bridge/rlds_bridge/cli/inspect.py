@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from rlds_bridge.cli.output import say
-from rlds_bridge.datasets import datasets_under, is_dataset, open_quietly
-from rlds_bridge.errors import DataError
+from rlds_bridge.core.errors import DataError
+from rlds_bridge.formats.registry import datasets_under, is_dataset, open_quietly
 from rlds_bridge.storage.files import Location, location
 
 

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from rlds_bridge.merging.run import merge
+    from rlds_bridge.jobs.merging.run import merge
 
     report = merge(**given(options))
     say(*report.notes, *(f"Skipped {reason}" for reason in report.skipped))

@@ -3,7 +3,7 @@
 import sys
 from typing import TextIO
 
-from rlds_bridge.text import printable
+from rlds_bridge.core.text import printable
 
 
 def say(*lines: object, file: TextIO | None = None) -> None:

@@ -5,8 +5,8 @@ import json
 import warnings
 
 from rlds_bridge.cli.output import say
-from rlds_bridge.datasets import datasets_under, is_dataset, open_quietly
-from rlds_bridge.exclusions import write_exclusions
+from rlds_bridge.formats.exclusions import write_exclusions
+from rlds_bridge.formats.registry import datasets_under, is_dataset, open_quietly
 from rlds_bridge.review.checks import ERRORS, WARNINGS
 from rlds_bridge.review.verification import verify
 from rlds_bridge.storage.files import local_path, location

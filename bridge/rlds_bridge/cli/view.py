@@ -10,9 +10,9 @@ from typing import Any
 
 from rlds_bridge.cli.arguments import numbers
 from rlds_bridge.cli.output import say
-from rlds_bridge.datasets import open_folder
-from rlds_bridge.errors import DataError, require
-from rlds_bridge.oxe.catalogue import stored_rate
+from rlds_bridge.core.errors import DataError, require
+from rlds_bridge.formats.registry import open_folder
+from rlds_bridge.recipes.catalogue import stored_rate
 from rlds_bridge.review.page import page, shown
 from rlds_bridge.storage.cache import cache_folder
 from rlds_bridge.storage.files import local_path

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from rlds_bridge.errors import require
+from rlds_bridge.core.errors import require
 from rlds_bridge.images import kernel
 
 _Draws = NDArray[np.float64]

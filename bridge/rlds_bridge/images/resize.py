@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rlds_bridge.errors import require
+from rlds_bridge.core.errors import require
 from rlds_bridge.images.simd import add_weighted, black, helper, kernel, store
 
 _Taps = tuple[NDArray[np.intp], NDArray[np.float32]]

@@ -13,23 +13,23 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from rlds_bridge.cores import usable_cores
-from rlds_bridge.errors import ConfigError, DataError
-from rlds_bridge.folder import SKIP_HINT, Folder, Shard
+from rlds_bridge.core.cpus import usable_cores
+from rlds_bridge.core.errors import ConfigError, DataError
+from rlds_bridge.core.parallel import run_units
+from rlds_bridge.core.quantiles import Summary
+from rlds_bridge.core.text import printable
+from rlds_bridge.formats.reader import SKIP_HINT, Folder, Shard
 from rlds_bridge.index import published
 from rlds_bridge.index.fingerprint import fingerprint
 from rlds_bridge.index.layout import EMPTY, EPISODE, FILES, MANIFEST, REJECTED, VERSION, Layout
-from rlds_bridge.index.part import Job, agree, finished_part, part_as_bytes, part_file, write_part
+from rlds_bridge.index.shard_index import Job, agree, finished_part, part_as_bytes, part_file, write_part
+from rlds_bridge.index.statistics import Statistics, VectorStatistics, to_json
 from rlds_bridge.index.table import Index
-from rlds_bridge.oxe.recipe import Recipe
-from rlds_bridge.sampling.statistics import Statistics, VectorStatistics, to_json
+from rlds_bridge.recipes.recipe import Recipe
 from rlds_bridge.storage.cache import building, cache_entry
 from rlds_bridge.storage.files import Location
 from rlds_bridge.storage.remote import CONNECTIONS, Remote
 from rlds_bridge.storage.writing import atomic_write, blocks, write_json
-from rlds_bridge.summary import Summary
-from rlds_bridge.text import printable
-from rlds_bridge.workers import run_units
 
 _MOST_THREADS = 16  # parsing holds the GIL, so more would only hold more episodes in memory
 

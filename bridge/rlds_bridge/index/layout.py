@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlds_bridge.oxe.recipe import Dimension
-from rlds_bridge.rlds.features import spec_from_json, spec_to_json
-from rlds_bridge.schema import LeafSpec
+from rlds_bridge.core.schema import LeafSpec
+from rlds_bridge.formats.rlds.features import spec_from_json, spec_to_json
+from rlds_bridge.recipes.recipe import Dimension
 
 VERSION = 1
 MANIFEST = "index.json"

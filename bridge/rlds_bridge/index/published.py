@@ -8,14 +8,14 @@ from pathlib import Path
 
 import google_crc32c
 
-from rlds_bridge.errors import DataError
-from rlds_bridge.folder import Folder
+from rlds_bridge.core.errors import DataError
+from rlds_bridge.core.parallel import in_order
+from rlds_bridge.formats.reader import Folder
 from rlds_bridge.index.layout import FILES, MANIFEST, VERSION
 from rlds_bridge.storage.cache import digest
 from rlds_bridge.storage.files import Location, location, read_json, read_ranges, size_of
 from rlds_bridge.storage.remote import CONNECTIONS, Remote
 from rlds_bridge.storage.writing import atomic_write, blocks, write_json
-from rlds_bridge.workers import in_order
 
 _FOLDER = "rlds_bridge_index"
 _SAMPLED, _TAIL_BYTES, _CHUNK = 16, 4096, 8 << 20

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple, TypeGuard
 import numpy as np
 from numpy.typing import NDArray
 
-from rlds_bridge import codec
-from rlds_bridge.errors import require
-from rlds_bridge.frames import Frames, stored_bytes
+from rlds_bridge.core import codecs
+from rlds_bridge.core.errors import require
+from rlds_bridge.core.frames import Frames, stored_bytes
+from rlds_bridge.core.schema import ImageSpec, TensorSpec
+from rlds_bridge.formats.mp4.video import Video
+from rlds_bridge.formats.rlds.columns import Column
+from rlds_bridge.formats.rlds.record import Record
 from rlds_bridge.index.layout import FRAME_BITS, ImageColumn, Layout
-from rlds_bridge.oxe.recipe import Standard
-from rlds_bridge.rlds.columns import Column
-from rlds_bridge.rlds.record import Record
-from rlds_bridge.schema import ImageSpec, TensorSpec
+from rlds_bridge.recipes.recipe import Standard
 from rlds_bridge.storage.files import Location
-from rlds_bridge.video.file import Video
 
 _Ranges = tuple[Any, Any]
 _ANY_IMAGE = ImageSpec((None, None, None))
@@ -91,7 +91,7 @@ def _place(
     if array.dtype.kind in "OSU":
         strings = [item.encode() if isinstance(item, str) else item for item in array.tolist()]
         require(
-            all(isinstance(string, bytes) and (not string or codec.is_image(string)) for string in strings),
+            all(isinstance(string, bytes) and (not string or codecs.is_image(string)) for string in strings),
             f"{key!r} is named as a camera, but holds neither pixels of one size nor JPEG or PNG bytes.",
         )
         return ImageColumn(key, _ANY_IMAGE, _ANY_IMAGE), _find(strings, record, column) or blobs.add(strings)
@@ -102,7 +102,7 @@ def _place(
         if math.prod(size or 0 for size in column.spec.shape) == array[0].size:
             in_shard = replace(column.spec, shape=in_blobs.shape)
             found = _find([frame.tobytes() for frame in array], record, column)
-    ranges = found or blobs.add([codec.encode(in_blobs, frame) for frame in array])
+    ranges = found or blobs.add([codecs.encode(in_blobs, frame) for frame in array])
     return ImageColumn(key, in_shard, in_blobs), ranges
 
 

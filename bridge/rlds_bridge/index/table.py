@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rlds_bridge.errors import DataError
+from rlds_bridge.core.errors import DataError
 from rlds_bridge.index.layout import EPISODE, FILES, MANIFEST, VERSION, Layout
-from rlds_bridge.sampling.statistics import Statistics
+from rlds_bridge.index.statistics import Statistics
 
 
 class Index:

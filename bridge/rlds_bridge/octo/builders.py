@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rlds_bridge.errors import require
-from rlds_bridge.loader.mixture import Mixture
-from rlds_bridge.loader.pipeline import Blocks, Camera, DiskCache, Pipeline
+from rlds_bridge.core.errors import require
 from rlds_bridge.octo.dataset import OctoDataset, UndecodedDataset
 from rlds_bridge.octo.sources import Request, to_request
 from rlds_bridge.octo.specs import call_with
 from rlds_bridge.octo.transforms import frame_options, trajectory_options
+from rlds_bridge.pipeline.config import Blocks, Camera, DiskCache, Pipeline
+from rlds_bridge.pipeline.mixture import Mixture
 from rlds_bridge.storage.files import PathLike
 
 _Keywords = Mapping[str, Any]

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rlds_bridge import codec
-from rlds_bridge.cores import usable_cores
-from rlds_bridge.errors import require
-from rlds_bridge.frames import object_array
-from rlds_bridge.loader.painting import Allocator, private_memory
-from rlds_bridge.loader.plan import Plan
-from rlds_bridge.loader.render import stored_images
-from rlds_bridge.loader.stream import Stream
-from rlds_bridge.loader.views import View
-from rlds_bridge.sampling.order import Numbers
-from rlds_bridge.schema import TensorSpec
-from rlds_bridge.tree import Tree, take
+from rlds_bridge.core import codecs
+from rlds_bridge.core.cpus import usable_cores
+from rlds_bridge.core.errors import require
+from rlds_bridge.core.frames import object_array
+from rlds_bridge.core.schema import TensorSpec
+from rlds_bridge.core.tree import Tree, take
+from rlds_bridge.pipeline.decode import stored_images
+from rlds_bridge.pipeline.order import Numbers
+from rlds_bridge.pipeline.samples import Plan
+from rlds_bridge.pipeline.stream import Stream
+from rlds_bridge.pipeline.threads import Allocator, private_memory
+from rlds_bridge.pipeline.views import View
 
 
 @dataclass(frozen=True, repr=False)
@@ -110,11 +110,11 @@ class UndecodedDataset(OctoDataset):
 
     def _stored(self, plan: Plan, view: View) -> NDArray[Any]:
         stored = [stored_images(self.mixture, plan, view, row) for row in range(len(plan))]
-        tensors = [codec.decode(spec, data) for spec, (data,) in stored if isinstance(spec, TensorSpec)]
+        tensors = [codecs.decode(spec, data) for spec, (data,) in stored if isinstance(spec, TensorSpec)]
         if not tensors:
             # A video's frame has no bytes of its own.
             return object_array(
-                [codec.encode(s, data) if s and not isinstance(data, bytes) else data for s, (data,) in stored]
+                [codecs.encode(s, data) if s and not isinstance(data, bytes) else data for s, (data,) in stored]
             )
         if view.kind == "image":
             return np.stack(tensors)

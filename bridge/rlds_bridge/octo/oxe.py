@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from rlds_bridge.episode import Episode
-from rlds_bridge.errors import choices, require
-from rlds_bridge.frames import object_array
-from rlds_bridge.loader.views import OXE_VIEWS
+from rlds_bridge.core.episode import Episode
+from rlds_bridge.core.errors import choices, require
+from rlds_bridge.core.frames import object_array
+from rlds_bridge.core.tree import Tree, take
 from rlds_bridge.octo.specs import ModuleSpec, NormalizationType
-from rlds_bridge.oxe.catalogue import RECIPES
-from rlds_bridge.oxe.mixes import weights_of
-from rlds_bridge.oxe.recipe import standardize
+from rlds_bridge.pipeline.views import OXE_VIEWS
+from rlds_bridge.recipes.catalogue import RECIPES
+from rlds_bridge.recipes.mixes import weights_of
+from rlds_bridge.recipes.recipe import standardize
 from rlds_bridge.storage.files import PathLike
-from rlds_bridge.tree import Tree, take
 
 
 def make_oxe_dataset_kwargs(

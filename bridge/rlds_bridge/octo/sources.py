@@ -5,16 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from rlds_bridge.datasets import open_folder
+from rlds_bridge.core.schema import Schema
+from rlds_bridge.formats.registry import open_folder
 from rlds_bridge.index.build import load_index
-from rlds_bridge.loader.pipeline import Source
+from rlds_bridge.index.statistics import Statistics
 from rlds_bridge.octo.oxe import standardize_oxe
 from rlds_bridge.octo.specs import ModuleSpec
 from rlds_bridge.octo.trajectories import AllOf, Standardize, uses_tensorflow
-from rlds_bridge.oxe.catalogue import RECIPES, under_any_name
-from rlds_bridge.oxe.recipe import Constant, Field, Recipe
-from rlds_bridge.sampling.statistics import Statistics
-from rlds_bridge.schema import Schema
+from rlds_bridge.pipeline.config import Source
+from rlds_bridge.recipes.catalogue import RECIPES, under_any_name
+from rlds_bridge.recipes.recipe import Constant, Field, Recipe
 from rlds_bridge.storage.files import PathLike
 
 

@@ -7,7 +7,7 @@ import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from rlds_bridge.errors import ConfigError, choices, require
+from rlds_bridge.core.errors import ConfigError, choices, require
 
 _T = TypeVar("_T")
 

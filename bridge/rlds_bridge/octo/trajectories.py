@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from rlds_bridge import codec
-from rlds_bridge.episode import Episode
-from rlds_bridge.errors import require
-from rlds_bridge.frames import Frames, object_array, stored_bytes
+from rlds_bridge.core import codecs
+from rlds_bridge.core.episode import Episode
+from rlds_bridge.core.errors import require
+from rlds_bridge.core.frames import Frames, object_array, stored_bytes
+from rlds_bridge.core.schema import Schema, TensorSpec
+from rlds_bridge.core.tree import Tree, map_leaves
 from rlds_bridge.index.fingerprint import names_in_code
-from rlds_bridge.schema import Schema, TensorSpec
-from rlds_bridge.tree import Tree, map_leaves
 
 _Images = list[tuple[Frames, dict[bytes, int]]]
 
@@ -107,7 +107,7 @@ def _as_tensors(episode: Episode, schema: Schema, images: _Images) -> Tree:
             images.append((value, {data: t for t, data in enumerate(stored)}))
             value = object_array(stored)
         elif isinstance(spec, TensorSpec) and spec.encoding != "none":
-            value = object_array([codec.encode(spec, step) for step in value])
+            value = object_array([codecs.encode(spec, step) for step in value])
         elif value.dtype == object and not isinstance(value.flat[0] if value.size else b"", bytes):
             return value  # of varying size
         return tf.constant(value, tf.string if value.dtype == object else None)

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rlds_bridge.errors import ConfigError, choices, require
+from rlds_bridge.core.errors import ConfigError, choices, require
 from rlds_bridge.images import augment
-from rlds_bridge.loader.pipeline import Camera, Filter, Goal, ImageDropout, Paraphrase
 from rlds_bridge.octo.specs import call_with
+from rlds_bridge.pipeline.config import Camera, Filter, Goal, ImageDropout, Paraphrase
 
 _AUGMENTATIONS: dict[str, Callable[..., augment.Augmentation]] = {
     "random_resized_crop": augment.RandomResizedCrop,

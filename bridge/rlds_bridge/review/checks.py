@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rlds_bridge.episode import Episode
-from rlds_bridge.errors import DataError
-from rlds_bridge.frames import Frames
-from rlds_bridge.oxe.infer import instructions
-from rlds_bridge.oxe.recipe import Recipe, Standard, standardize
-from rlds_bridge.schema import fits
-from rlds_bridge.tree import flatten
-from rlds_bridge.video.file import Video
+from rlds_bridge.core.episode import Episode
+from rlds_bridge.core.errors import DataError
+from rlds_bridge.core.frames import Frames
+from rlds_bridge.core.schema import fits
+from rlds_bridge.core.tree import flatten
+from rlds_bridge.formats.mp4.video import Video
+from rlds_bridge.recipes.infer import instructions
+from rlds_bridge.recipes.recipe import Recipe, Standard, standardize
 
 ERRORS = ("damaged", "metadata", "image", "nan", "flags")
 WARNINGS = ("frozen", "black", "constant", "idle", "instruction", "gap", "duplicate", "empty")

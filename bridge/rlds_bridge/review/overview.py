@@ -5,17 +5,17 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any
 
-from rlds_bridge.errors import ConfigError, DataError
-from rlds_bridge.folder import Folder
-from rlds_bridge.lerobot.folder import LeRobotFolder
-from rlds_bridge.oxe.catalogue import stored_rate
-from rlds_bridge.oxe.entry import Entry
-from rlds_bridge.oxe.infer import default_recipe, instructions
-from rlds_bridge.oxe.recipe import Field
-from rlds_bridge.rlds.columns import columns
-from rlds_bridge.schema import ImageSpec
+from rlds_bridge.core.errors import ConfigError, DataError
+from rlds_bridge.core.schema import ImageSpec
+from rlds_bridge.core.text import as_text
+from rlds_bridge.formats.lerobot.reader import LeRobotFolder
+from rlds_bridge.formats.reader import Folder
+from rlds_bridge.formats.rlds.columns import columns
+from rlds_bridge.recipes.catalogue import stored_rate
+from rlds_bridge.recipes.entry import Entry
+from rlds_bridge.recipes.infer import default_recipe, instructions
+from rlds_bridge.recipes.recipe import Field
 from rlds_bridge.storage.files import size_of
-from rlds_bridge.text import as_text
 
 _MOST_EPISODES, _MOST_BYTES, _MOST_TASKS = 200, 100 << 20, 20
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from rlds_bridge.episode import Episode
-from rlds_bridge.errors import DataError
-from rlds_bridge.frames import Frames
-from rlds_bridge.oxe.infer import instructions
+from rlds_bridge.core.episode import Episode
+from rlds_bridge.core.errors import DataError
+from rlds_bridge.core.frames import Frames
+from rlds_bridge.core.text import as_text
+from rlds_bridge.core.tree import flatten
+from rlds_bridge.recipes.infer import instructions
 from rlds_bridge.review.pictures import as_jpeg
-from rlds_bridge.text import as_text
-from rlds_bridge.tree import flatten
 
 _MOST_LINES = 64  # in one plot; a wider value is an embedding
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
-from rlds_bridge.errors import require
+from rlds_bridge.core.errors import require
+from rlds_bridge.core.spec_inference import as_array
+from rlds_bridge.core.text import as_text, printable
+from rlds_bridge.core.tree import map_leaves
 from rlds_bridge.review.pictures import as_picture
 from rlds_bridge.storage.files import PathLike, local_path
-from rlds_bridge.text import as_text, printable
-from rlds_bridge.tree import map_leaves
-from rlds_bridge.values import as_array
 
 _SIDE, _GAP, _LINE = 128, 6, 16
 _INK, _MASKED, _REAL = (20, 20, 20), (220, 40, 40), (60, 160, 90)

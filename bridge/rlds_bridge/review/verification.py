@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from rlds_bridge.cores import usable_cores
-from rlds_bridge.errors import ConfigError, DataError
-from rlds_bridge.folder import Folder, Shard
-from rlds_bridge.oxe.catalogue import stored_rate
-from rlds_bridge.oxe.infer import LANGUAGE_KEYS, inferred_recipe
+from rlds_bridge.core.cpus import usable_cores
+from rlds_bridge.core.errors import ConfigError, DataError
+from rlds_bridge.core.parallel import in_order
+from rlds_bridge.core.text import printable
+from rlds_bridge.core.tree import flatten
+from rlds_bridge.formats.reader import Folder, Shard
+from rlds_bridge.recipes.catalogue import stored_rate
+from rlds_bridge.recipes.infer import LANGUAGE_KEYS, inferred_recipe
 from rlds_bridge.review.checks import Examined, Flaw, examine
-from rlds_bridge.text import printable
-from rlds_bridge.tree import flatten
-from rlds_bridge.workers import in_order
 
 
 class Finding(NamedTuple):

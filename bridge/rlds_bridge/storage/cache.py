@@ -10,7 +10,7 @@ from pathlib import Path
 
 import filelock
 
-from rlds_bridge.errors import ConfigError
+from rlds_bridge.core.errors import ConfigError
 
 
 def cache_folder(name: str) -> Path:

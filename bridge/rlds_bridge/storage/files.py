@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from rlds_bridge.errors import ConfigError, DataError
+from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.storage.remote import Remote, Status
 
 PathLike: TypeAlias = str | os.PathLike[str]

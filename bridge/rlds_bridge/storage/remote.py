@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from rlds_bridge.errors import BridgeError, ConfigError
+from rlds_bridge.core.errors import BridgeError, ConfigError
 
 CONNECTIONS = 16
 _ATTEMPTS, _FIRST_PAUSE, _LONGEST_PAUSE = 10, 0.1, 20.0  # about a minute in all

@@ -3,7 +3,7 @@
 import functools
 import re
 
-from rlds_bridge.errors import DataError
+from rlds_bridge.core.errors import DataError
 
 _PLACEHOLDER = re.compile(r"\{[A-Za-z_]+(:\d{0,2}d)?\}")
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import dm_env
 
+from rlds_bridge.core.spec_inference import snapshot
 from rlds_bridge.storage.files import PathLike
-from rlds_bridge.values import snapshot
 from rlds_logger.adapters.time_steps import ending
 from rlds_logger.recorder import EpisodeLogger
 

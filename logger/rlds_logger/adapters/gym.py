@@ -5,8 +5,8 @@ import sys
 import warnings
 from typing import Any
 
+from rlds_bridge.core.spec_inference import snapshot
 from rlds_bridge.storage.files import PathLike
-from rlds_bridge.values import snapshot
 from rlds_logger.recorder import EpisodeLogger
 
 

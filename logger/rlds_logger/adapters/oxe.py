@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from rlds_bridge.errors import DataError, require
-from rlds_bridge.schema import ImageSpec
+from rlds_bridge.core.errors import DataError, require
+from rlds_bridge.core.schema import ImageSpec
+from rlds_bridge.core.spec_inference import as_array, snapshot
 from rlds_bridge.storage.files import PathLike
-from rlds_bridge.values import as_array, snapshot
 from rlds_logger.adapters.gym import Wrapper, five
 from rlds_logger.adapters.time_steps import BareLogger
 from rlds_logger.recorder import Metadata

@@ -1,0 +1,164 @@
+"""One image or tensor to its stored bytes and back, with the results TensorFlow gives."""
+
+import io
+import math
+import zlib
+from typing import Any
+
+import numpy as np
+import simplejpeg
+from numpy.typing import NDArray
+from PIL import Image
+
+from rlds_bridge.core import limits, varint
+from rlds_bridge.core.errors import DataError
+from rlds_bridge.core.schema import ImageSpec, LeafSpec, TensorSpec
+
+_BEST_RATIO, _CHUNK = 1032, 1 << 24  # of deflate; and what is inflated without counting first
+JPEG_QUALITY = 95  # TensorFlow's default, and what prepared OXE copies use
+_JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG"
+_IMAGE_ERRORS = (OSError, ValueError, SyntaxError, LookupError, Image.DecompressionBombError)
+PILLOW_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_DEEP_FORMATS = {1: "gray16be", 2: "ya16be", 3: "rgb48be", 4: "rgba64be"}
+
+
+def decode(spec: LeafSpec, data: bytes) -> NDArray[Any]:
+    if isinstance(spec, TensorSpec):
+        return _decode_tensor(spec, data)
+    if is_tiff(data):
+        return _decode_tiff(data, spec.dtype)
+    if spec.dtype == "float32":
+        # TFDS spreads the four bytes of each float over the channels of an RGBA PNG.
+        return decode_image(data, 4).view(np.float32)
+    return decode_image(data, spec.shape[2], deep=spec.dtype == "uint16")
+
+
+def encode(spec: LeafSpec, value: NDArray[Any]) -> bytes:
+    """The bytes of an image, or of a tensor whose encoding is "bytes" or "zlib"."""
+    value = np.ascontiguousarray(value)
+    if isinstance(spec, TensorSpec):
+        return zlib.compress(value.tobytes(), 1) if spec.encoding == "zlib" else value.tobytes()
+    return _encode_image(spec, value)
+
+
+def is_image(data: bytes) -> bool:
+    return data.startswith((_JPEG, _PNG))
+
+
+def is_tiff(data: bytes) -> bool:
+    """LeRobot keeps depth images so."""
+    return data.startswith((b"II*\0", b"MM\0*"))
+
+
+def is_deep(data: bytes) -> bool:
+    """Whether this is a PNG with 16 bits a channel."""
+    return data.startswith(_PNG) and data[24:25] == b"\x10"
+
+
+def decode_image(data: bytes, channels: int | None, *, deep: bool = False) -> NDArray[Any]:
+    """Pixels as (height, width, channels): uint16 if `deep`, else uint8. The bytes tell the format."""
+    pixels: NDArray[Any]
+    try:
+        if data.startswith(_PNG):
+            limits.check_pixels(int.from_bytes(data[20:24], "big"), int.from_bytes(data[16:20], "big"))
+        if data.startswith(_JPEG) and channels in (1, 3):
+            pixels = decode_jpeg(data, "GRAY" if channels == 1 else "RGB")
+        elif is_deep(data):
+            pixels = _decode_deep_png(data, channels)
+            return pixels if deep else (pixels >> 8).astype(np.uint8)
+        else:
+            with Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "BMP", "GIF")) as image:
+                limits.check_pixels(image.height, image.width)
+                mode = PILLOW_MODES[channels or (3 if image.mode == "P" else len(image.getbands()))]
+                pixels = np.atleast_3d(np.array(image if image.mode == mode else image.convert(mode)))
+    except _IMAGE_ERRORS as error:
+        raise DataError(f"the {len(data)} stored bytes are not a whole JPEG or PNG ({error})") from None
+    return pixels.astype(np.uint16) * np.uint16(257) if deep else pixels
+
+
+def decode_jpeg(data: bytes, colorspace: str) -> NDArray[np.uint8]:
+    limits.check_pixels(*simplejpeg.decode_jpeg_header(data, strict=False)[:2])
+    # The fast DCT is TensorFlow's default. Like it, forgive stray bytes but not a missing end.
+    return simplejpeg.decode_jpeg(data, colorspace, fastdct=True, strict=not data.endswith(b"\xff\xd9"))
+
+
+def _decode_tiff(data: bytes, dtype: str) -> NDArray[Any]:
+    try:
+        with Image.open(io.BytesIO(data), formats=("TIFF",)) as image:
+            limits.check_pixels(*image.size)
+            return np.atleast_3d(np.array(image)).astype(dtype, casting="safe")
+    except (*_IMAGE_ERRORS, TypeError) as error:
+        raise DataError(f"the {len(data)} stored bytes are not a whole TIFF of {dtype} ({error})") from None
+
+
+def _decode_deep_png(data: bytes, channels: int | None) -> NDArray[np.uint16]:
+    if data[25:26] == b"\0":
+        with Image.open(io.BytesIO(data), formats=("PNG",)) as image:
+            pixels = np.array(image).astype(np.uint16)[..., None]
+        return pixels.repeat(3, axis=2) if channels == 3 else pixels
+    import av  # Pillow keeps only 8 bits of a colour PNG
+
+    frame = av.CodecContext.create("png", "r").decode(av.Packet(data))[0]
+    stored = len(frame.format.components)
+    rows = _rows(frame)[:, : frame.width * stored]
+    return rows.reshape(frame.height, frame.width, stored)[..., :channels].astype(np.uint16)
+
+
+def _encode_image(spec: ImageSpec, pixels: NDArray[Any]) -> bytes:
+    if spec.format == "jpeg":
+        colorspace, subsampling = ("GRAY", "Gray") if pixels.shape[2] == 1 else ("RGB", "420")
+        return simplejpeg.encode_jpeg(pixels, JPEG_QUALITY, colorspace, subsampling)
+    if spec.dtype == "float32":
+        pixels = pixels.view(np.uint8)
+    if spec.dtype == "uint16" and pixels.shape[2] > 1:
+        return _encode_deep_png(pixels)
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    # Level 1 takes a quarter of the default's time for about a tenth more bytes.
+    image.save(buffer := io.BytesIO(), "PNG", compress_level=1)
+    return buffer.getvalue()
+
+
+def _encode_deep_png(pixels: NDArray[np.uint16]) -> bytes:
+    import av
+
+    height, width, channels = pixels.shape
+    frame = av.VideoFrame(width, height, _DEEP_FORMATS[channels])
+    rows = _rows(frame)
+    rows[:, : width * channels] = pixels.reshape(height, -1)
+    encoder = av.CodecContext.create("png", "w")
+    encoder.width, encoder.height, encoder.pix_fmt = width, height, frame.format.name
+    return b"".join(bytes(packet) for packet in [*encoder.encode(frame), *encoder.encode(None)])
+
+
+def _rows(frame: Any) -> NDArray[np.uint16]:
+    return np.frombuffer(frame.planes[0], ">u2").reshape(frame.height, -1)
+
+
+def _decode_tensor(spec: TensorSpec, data: bytes) -> NDArray[Any]:
+    try:
+        if spec.encoding != "none":
+            flat = np.frombuffer(_inflated(spec, data) if spec.encoding == "zlib" else data, spec.dtype)
+        elif spec.dtype.startswith("float"):
+            flat = np.frombuffer(data, "<f4")
+        else:
+            flat = varint.decode(data)
+        return flat.astype(spec.dtype).reshape([-1 if size is None else size for size in spec.shape])
+    except (zlib.error, ValueError) as error:
+        raise DataError(f"the {len(data)} stored bytes do not hold a {spec} ({error})") from None
+
+
+def _inflated(spec: TensorSpec, data: bytes) -> bytes:
+    known = None not in spec.shape
+    most = math.prod(size or 0 for size in spec.shape) * np.dtype(spec.dtype).itemsize if known else limits.TENSOR_BYTES
+    most = min(most, limits.TENSOR_BYTES)
+    if len(data) * _BEST_RATIO > most > _CHUNK:  # count first, so that refusing takes no memory
+        counter, total, rest = zlib.decompressobj(), 0, data
+        while rest and total <= most:
+            total, rest = total + len(counter.decompress(rest, _CHUNK)), counter.unconsumed_tail
+        if total > most:
+            raise ValueError(f"they inflate past the limit of {most} bytes")
+    inflater = zlib.decompressobj()
+    inflated = inflater.decompress(data, most + 1)
+    if not inflater.eof:
+        raise ValueError(f"they end early, or inflate past {most} bytes")
+    return inflated

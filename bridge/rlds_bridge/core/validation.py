@@ -1,0 +1,33 @@
+"""Checks that option dataclasses run on their own fields."""
+
+from typing import Any
+
+import numpy as np
+
+from rlds_bridge.core.errors import require
+
+
+def freeze_list(owner: Any, name: str, kind: type, shorthand: tuple[type, ...] = ()) -> None:
+    """Make the field a tuple of `kind`. It may be one item, and an item may be `kind`'s first argument."""
+    given = getattr(owner, name)
+    items = given if isinstance(given, list | tuple) else [given]
+    items = tuple(kind(item) if isinstance(item, shorthand) else item for item in items)
+    require(
+        all(isinstance(item, kind) for item in items),
+        f"{type(owner).__name__}.{name} is a list of {kind.__name__}; found {given!r}.",
+    )
+    object.__setattr__(owner, name, items)
+
+
+def check_counts(owner: Any, *names: str) -> None:
+    for name in names:
+        value = getattr(owner, name)
+        require(
+            value is None or (isinstance(value, int | np.integer) and value >= 1),
+            f"{type(owner).__name__}.{name} is a whole number from 1 up; found {value!r}.",
+        )
+
+
+def check_probability(owner: Any, name: str) -> None:
+    value = getattr(owner, name)
+    require(value is None or 0 <= value <= 1, f"{type(owner).__name__}.{name} is from 0 to 1; found {value!r}.")

@@ -1,0 +1,1 @@
+"""The dataset formats, behind one reader interface and one registry."""

@@ -1,0 +1,142 @@
+"""The columns of a LeRobot dataset, and one episode's values in the form in which they are stored."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from fractions import Fraction
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlds_bridge.core import limits
+from rlds_bridge.core.errors import DataError, require
+from rlds_bridge.core.schema import NUMBER_TYPES, ImageSpec, LeafSpec, TensorSpec, TextSpec
+from rlds_bridge.formats.lerobot.video import Encoding
+from rlds_bridge.formats.mp4.video import DepthScale
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    dtype: str  # a NumPy name, "string", "image" or "video"
+    shape: tuple[int, ...] = (1,)
+    names: tuple[str, ...] | None = None
+    encoding: Encoding | None = None
+    depth_unit: Literal["m", "mm"] | None = None
+    entry: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
+    """What the info.json that it was read from says of it."""
+
+    @classmethod
+    def from_entry(cls, name: str, entry: Mapping[str, Any]) -> "Feature":
+        if not (entry.get("dtype") and isinstance(entry.get("shape"), list)):
+            raise DataError(f"the feature {name!r} needs a dtype and a list as its shape; found {entry!r:.120}")
+        dtype, shape, names = str(entry["dtype"]), tuple(map(int, entry["shape"])) or (1,), entry.get("names")
+        if isinstance(names, Mapping):  # such as {"motors": [...]}
+            names = [item for key, group in names.items() for item in (group if isinstance(group, list) else [key])]
+        names = tuple(map(str, names)) if isinstance(names, list) else None
+        if min(shape) < 0 or math.prod(shape) > limits.TENSOR_BYTES // 8 * 3:
+            raise DataError(f"the feature {name!r} has shape {list(shape)}, which is past the limit")
+        if dtype not in ("image", "video"):
+            return cls(name, dtype, shape, names if names and len(names) == shape[-1] else None, entry=entry)
+        if len(shape) == 3 and shape[2] > 4 >= shape[0]:
+            shape = (*shape[1:], shape[0])  # some say channels first
+        info = _video_info(entry)
+        unit: Any = None
+        if info.get("is_depth_map") or info.get("video.is_depth_map"):
+            unit = "m" if info.get("depth_unit") == "m" else "mm"
+        channels = 1 if unit else 3 if dtype == "video" else (*shape, 1)[2]
+        return cls(name, dtype, (shape[0], shape[1], channels), depth_unit=unit, entry=entry)
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.dtype in NUMBER_TYPES
+
+    @property
+    def step_shape(self) -> tuple[int, ...]:
+        """LeRobot's shape (1,) is a scalar."""
+        return () if self.shape == (1,) else self.shape
+
+    @property
+    def spec(self) -> LeafSpec:
+        """What it is in an `Episode`. Structured values, such as LeRobot's language columns, are JSON text."""
+        if self.is_camera:
+            dtype = (
+                "uint8"
+                if not self.depth_unit
+                else "float32"
+                if (self.dtype, self.depth_unit) == ("image", "m")
+                else "uint16"
+            )
+            return ImageSpec(self.shape, dtype, "jpeg" if (self.dtype, dtype) == ("video", "uint8") else "png")
+        if self.is_numeric or (self.dtype == "string" and self.step_shape):
+            return TensorSpec(self.step_shape, self.dtype, "bytes" if self.dtype == "float64" else "none")
+        return TextSpec()
+
+    @property
+    def video_info(self) -> dict[str, Any]:
+        return _video_info(self.entry or {})
+
+    @property
+    def depth_scale(self) -> DepthScale | None:
+        if not (self.depth_unit and self.dtype == "video"):
+            return None
+        given = {item.name: self.video_info.get(f"video.{item.name}") for item in fields(DepthScale)}
+        return DepthScale(**{name: value for name, value in given.items() if value is not None})
+
+    @property
+    def is_camera(self) -> bool:
+        return self.dtype in ("image", "video")
+
+    def describe(self, fps: Fraction) -> dict[str, Any]:
+        """Its entry in info.json."""
+        if self.entry is not None:
+            return dict(self.entry)
+        names = ("height", "width", "channels") if self.is_camera else self.names
+        entry: dict[str, Any] = {"dtype": self.dtype, "shape": list(self.shape), "names": names and list(names)}
+        if self.encoding:
+            entry["info"] = self.encoding.describe(self.shape, plain_rate(fps))
+        elif self.depth_unit:
+            entry["info"] = {"is_depth_map": True, "depth_unit": self.depth_unit}
+        return entry
+
+
+BOOKKEEPING = (
+    Feature("timestamp", "float32"),
+    *(Feature(name, "int64") for name in ("frame_index", "episode_index", "index", "task_index")),
+)
+"""The columns that the writer fills in."""
+TAKEN = {"task", "language_persistent", "language_events", *(feature.name for feature in BOOKKEEPING)}
+
+
+@dataclass
+class Packed:
+    """An episode that is ready to be written: all encoding is done."""
+
+    tasks: list[str]  # one per row
+    columns: dict[str, Any] = field(default_factory=dict)
+    """By feature: an array, a list of strings, a list of encoded images, or a video's bytes or `Clip`."""
+    pixels: dict[str, NDArray[np.float64]] = field(default_factory=dict)
+    """By camera, what `statistics.PixelCounts` packs."""
+    known: dict[str, NDArray[np.float64]] = field(default_factory=dict)
+    """By feature, statistics that need not be worked out again. A camera has these or `pixels`."""
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+
+def check_name(name: str) -> None:
+    require(re.fullmatch(r"[^/\\{}\x00-\x1f]+", name) and name.strip("."), f"{name!r} cannot name a feature.")
+    require(name not in TAKEN, f"{name!r} is one of LeRobot's own columns. Choose another name.")
+
+
+def plain_rate(fps: Fraction) -> float:
+    return fps.numerator if fps.denominator == 1 else float(fps)
+
+
+def exact_rate(rate: float) -> Fraction:
+    """29.97002997 is 30000/1001."""
+    return Fraction(str(rate)).limit_denominator(10_000)
+
+
+def _video_info(entry: Mapping[str, Any]) -> dict[str, Any]:
+    return {**(entry.get("video_info") or {}), **(entry.get("info") or {})}

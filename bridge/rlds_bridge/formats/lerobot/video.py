@@ -1,0 +1,72 @@
+"""Encoding one episode's video."""
+
+import io
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+from numpy.typing import NDArray
+
+from rlds_bridge.core.errors import BridgeError
+from rlds_bridge.formats.mp4.decoding import ONE_THREAD
+
+CODECS = ("av1", "h264")
+_SMALLEST_AV1 = 64  # the least that every release of SVT-AV1 takes
+_KEYFRAME_EVERY, _CRF, _AV1_PRESET = 2, 30, 12  # LeRobot's defaults
+
+
+@dataclass(frozen=True)
+class Encoding:
+    codec: str
+    pixel_format: str = "yuv420p"
+    crf: int = _CRF
+
+    @classmethod
+    def for_size(cls, codec: str, height: int, width: int) -> "Encoding":
+        """`codec` if it can hold this size exactly, and otherwise H.264 with full-size colour planes."""
+        if height % 2 or width % 2 or min(height, width) < _SMALLEST_AV1:
+            return cls("h264", "yuv444p", 23)  # x264 codes such planes more coarsely, and at 30 colours drift
+        return cls(codec)
+
+    @property
+    def encoder(self) -> tuple[str, dict[str, str]]:
+        """FFmpeg's name and options. One thread each, since episodes are encoded side by side."""
+        shared = {"g": str(_KEYFRAME_EVERY), "crf": str(self.crf)}
+        if self.codec == "av1":
+            return "libsvtav1", {**shared, "preset": str(_AV1_PRESET), "svtav1-params": "fast-decode=0:lp=1"}
+        return "libx264", {**shared, "bf": "0", "threads": "1"}
+
+    def describe(self, shape: tuple[int, ...], fps: float) -> dict[str, Any]:
+        video = {"height": shape[0], "width": shape[1], "codec": self.codec, "pix_fmt": self.pixel_format}
+        settings = {"g": _KEYFRAME_EVERY, "crf": self.crf, "preset": _AV1_PRESET if self.codec == "av1" else None}
+        defaults: dict[str, Any] = {"fast_decode": 0, "video_backend": "pyav", "extra_options": {}}
+        keys = {**video, "fps": fps, "channels": 3, **settings, **defaults}
+        return {**{f"video.{key}": value for key, value in keys.items()}, "has_audio": False, "is_depth_map": False}
+
+
+def encode(frames: Iterable[NDArray[np.uint8]], shape: tuple[int, ...], encoding: Encoding, fps: Fraction) -> bytes:
+    os.environ.setdefault("SVT_LOG", "1")  # errors only; otherwise it prints a page for every episode
+    name, options = encoding.encoder
+    buffer, converter, given, written = io.BytesIO(), VideoReformatter(), 0, 0
+    with av.open(buffer, "w", format="mp4") as container:
+        stream: Any = container.add_stream(name, fps, options=options)
+        stream.height, stream.width, stream.pix_fmt = shape[0], shape[1], encoding.pixel_format
+        try:
+            for pixels in frames:
+                frame = converter.reformat(
+                    av.VideoFrame.from_numpy_buffer(pixels, "rgb24"), format=encoding.pixel_format, **ONE_THREAD
+                )
+                frame.pts, frame.time_base, given = given, 1 / fps, given + 1
+                container.mux(packets := stream.encode(frame))
+                written += len(packets)
+        finally:
+            packets = stream.encode(None) if given else []  # SVT-AV1 must be drained before it is freed
+        container.mux(packets)
+    if written + len(packets) != given:
+        raise BridgeError(f"{name} gave {written + len(packets)} frames for {given}. Try another codec, or images.")
+    return buffer.getvalue()

@@ -1,0 +1,122 @@
+"""features.json to `Schema` and back."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from rlds_bridge.core import limits
+from rlds_bridge.core.errors import ConfigError, DataError
+from rlds_bridge.core.schema import ImageSpec, Schema, SequenceSpec, Shape, Spec, TensorSpec, TextSpec
+from rlds_bridge.storage.files import Location, read_json
+
+FILE_NAME = "features.json"
+_PACKAGE = "tensorflow_datasets.core.features"
+
+
+def read_schema(folder: Location) -> Schema:
+    path = folder / FILE_NAME
+    content = read_json(path)
+    try:
+        if "content" in content:
+            # The form TFDS wrote before 4.5; it still knows how to translate it.
+            import tensorflow_datasets as tfds
+
+            content = _tfds_json(tfds.features.FeatureConnector.from_json(content))
+        return schema_from_json(content)
+    except DataError as error:
+        raise DataError(f"{path}: {error}") from None
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
+        raise DataError(f"{path} is not a TFDS feature description ({error!r}). Restore it.") from None
+
+
+def schema_from_json(content: Mapping[str, Any]) -> Schema:
+    top = spec_from_json(content)
+    steps = top.get("steps") if isinstance(top, Mapping) else None
+    if not (isinstance(top, Mapping) and isinstance(steps, SequenceSpec) and isinstance(steps.item, Mapping)):
+        found = ", ".join(top) if isinstance(top, Mapping) else top
+        raise DataError(f"expected an RLDS episode, with a sequence of dicts under 'steps'; found {found}.")
+    return Schema(steps.item, {key: spec for key, spec in top.items() if key != "steps"})
+
+
+def schema_to_json(schema: Schema) -> dict[str, Any]:
+    content = spec_to_json({**schema.metadata, "steps": SequenceSpec(schema.steps)})
+    content["featuresDict"]["features"]["steps"]["pythonClassName"] = f"{_PACKAGE}.dataset_feature.Dataset"
+    return content
+
+
+def spec_from_tfds(feature: Any) -> Spec:
+    return spec_from_json(_tfds_json(feature))
+
+
+def _tfds_json(feature: Any) -> dict[str, Any]:
+    from google.protobuf.json_format import MessageToDict
+
+    return MessageToDict(feature.to_proto())
+
+
+def spec_from_json(node: Mapping[str, Any], path: str = "", depth: int = 0) -> Spec:
+    if depth > limits.SCHEMA_DEPTH:
+        raise DataError(f"the schema is nested past the limit of {limits.SCHEMA_DEPTH} levels.")
+    doc = node.get("description", "")
+    if "featuresDict" in node:
+        children = node["featuresDict"].get("features", {})
+        return {key: spec_from_json(children[key], f"{path}/{key}", depth + 1) for key in sorted(children)}
+    if "sequence" in node:
+        length = int(node["sequence"].get("length", -1))
+        item = spec_from_json(node["sequence"]["feature"], path, depth + 1)
+        return SequenceSpec(item, length if length > 0 else None, doc=doc)
+    if "text" in node:
+        return TextSpec(optional=node["text"].get("optional", False), doc=doc)
+    if "classLabel" in node:
+        return TensorSpec((), "int64", doc=doc)
+    if "tensor" in node:
+        body = node["tensor"]
+        optional = body.get("optional", False)
+        return TensorSpec(_shape(body), body["dtype"], body.get("encoding") or "none", optional=optional, doc=doc)
+    if "image" in node:
+        body = node["image"]
+        return ImageSpec(_shape(body), body["dtype"], body.get("encodingFormat") or "png", doc=doc)
+    if "video" in node:
+        body = node["video"]
+        count, *shape = _shape(body)
+        frame = ImageSpec(tuple(shape), body.get("dtype") or "uint8", body.get("encodingFormat") or "png")
+        return SequenceSpec(frame, count, doc=doc)
+    raise DataError(
+        f"{path.lstrip('/')!r} is a {node['pythonClassName']}, which is not supported. Expected dicts, "
+        "sequences, tensors, text, labels, images or video. Rewrite that feature as a tensor with TFDS."
+    )
+
+
+def spec_to_json(spec: Spec) -> dict[str, Any]:
+    body: dict[str, Any]
+    if isinstance(spec, Mapping):
+        name, kind = "features_dict.FeaturesDict", "featuresDict"
+        body = {"features": {key: spec_to_json(child) for key, child in spec.items()}}
+    elif isinstance(spec, SequenceSpec):
+        name, kind = "sequence_feature.Sequence", "sequence"
+        body = {"feature": spec_to_json(spec.item), "length": str(spec.length or -1)}
+    elif isinstance(spec, TextSpec):
+        name, kind, body = "text_feature.Text", "text", {}
+    elif isinstance(spec, TensorSpec):
+        name, kind = "tensor_feature.Tensor", "tensor"
+        body = {"shape": _dimensions(spec.shape), "dtype": spec.dtype, "encoding": spec.encoding}
+    elif isinstance(spec, ImageSpec):
+        name, kind = "image_feature.Image", "image"
+        body = {"shape": _dimensions(spec.shape), "dtype": spec.dtype, "encodingFormat": spec.format}
+    else:
+        raise ConfigError(f"A schema holds dicts, TensorSpec, TextSpec, ImageSpec or SequenceSpec; found {spec!r}.")
+    if getattr(spec, "optional", False):
+        body["optional"] = True
+    doc = getattr(spec, "doc", "")
+    return {"pythonClassName": f"{_PACKAGE}.{name}", kind: body, **({"description": doc} if doc else {})}
+
+
+def _shape(body: Mapping[str, Any]) -> Shape:
+    shape = tuple(None if int(size) < 0 else int(size) for size in body.get("shape", {}).get("dimensions", []))
+    if math.prod(size or 1 for size in shape) > limits.TENSOR_BYTES or len(shape) > limits.SCHEMA_DEPTH - 2:
+        raise DataError(f"a value of shape {shape} is past the limit of {limits.TENSOR_BYTES} bytes.")
+    return shape
+
+
+def _dimensions(shape: Shape) -> dict[str, list[str]]:
+    return {"dimensions": [str(-1 if size is None else size) for size in shape]} if shape else {}

@@ -1,0 +1,90 @@
+"""A TFDS dataset folder: its name, schema, splits and shards."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from rlds_bridge.core import limits
+from rlds_bridge.core.errors import DataError
+from rlds_bridge.formats.reader import Folder, Shard
+from rlds_bridge.formats.rlds.array_shard import ArrayShard
+from rlds_bridge.formats.rlds.features import read_schema
+from rlds_bridge.formats.rlds.recording_info import read_notes
+from rlds_bridge.formats.rlds.shard import RecordShard
+from rlds_bridge.storage.files import Location, read_json, subfolders
+from rlds_bridge.storage.templates import file_name
+
+INFO_NAME = "dataset_info.json"
+GROWING_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_INDEX}"  # names no total, so shards can be added
+_DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+_KINDS = {"tfrecord": RecordShard, "array_record": ArrayShard}
+VERSION = re.compile(r"\d+\.\d+\.\d+")
+
+
+def newest_version(folder: Location) -> Location | None:
+    """The version folder that TFDS would choose."""
+    versions = [child for child in subfolders(folder) if VERSION.fullmatch(child.name) and (child / INFO_NAME).exists()]
+    return max(versions, key=lambda child: [int(number) for number in child.name.split(".")], default=None)
+
+
+def open_rlds(folder: Location) -> Folder:
+    info = read_json(folder / INFO_NAME)
+    if not (kind := _KINDS.get(file_format := str(info.get("fileFormat") or "tfrecord"))):
+        raise DataError(
+            f"{folder} is stored as {file_format}, and only {' and '.join(_KINDS)} are read. Convert it with "
+            "`tfds convert_format --out_file_format=tfrecord`."
+        )
+    splits: dict[str, tuple[Shard, ...]] = {}
+    first = 0
+    try:
+        for split in info.get("splits", []):
+            counts = [int(count) for count in split.get("shardLengths", [])]
+            if min(counts, default=0) < 0 or first + sum(counts) > limits.EPISODES:
+                raise DataError(
+                    f"it lists {sum(counts)} episodes, and from 0 to the limit of {limits.EPISODES} are read"
+                )
+            shards: list[Shard] = []
+            for number, count in enumerate(counts):
+                shards.append(
+                    kind(folder / shard_name(info["name"], split, number, len(counts), file_format), first, count)
+                )
+                first += count
+            splits[str(split["name"])] = tuple(shards)
+        name = str(info["name"])
+    except (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
+        raise DataError(f"{folder / INFO_NAME} is not a TFDS description ({error!r}). Restore it.") from None
+    notes = read_notes(folder)
+    about: dict[str, Any] = (
+        {"rate": notes.rate, "robot": notes.robot, "recorded": True, "from_lerobot": bool(notes.lerobot)}
+        if notes
+        else {}
+    )
+    return Folder(folder, name, "rlds", read_schema(folder), splits, **about)
+
+
+def shard_name(dataset: str, split: Mapping[str, Any], number: int, total: int, file_format: str = "tfrecord") -> str:
+    """The file name of a shard. `split` is its entry in dataset_info.json."""
+    index = f"{number:0{max(5, len(str(total)))}d}"
+    return file_name(
+        split.get("filepathTemplate") or _DEFAULT_TEMPLATE,
+        DATASET=dataset,
+        SPLIT=split["name"],
+        FILEFORMAT=file_format,
+        SHARD_INDEX=index,
+        NUM_SHARDS=f"{total:05d}",
+        SHARD_X_OF_Y=f"{index}-of-{total:05d}",
+    )
+
+
+def describe(name: str, version: str, splits: Mapping[str, tuple[list[int], int]]) -> dict[str, Any]:
+    """The content of dataset_info.json, from each split's shard lengths and payload bytes."""
+    entries = [
+        {
+            "name": split,
+            "shardLengths": [str(count) for count in counts],
+            "numBytes": str(size),
+            "filepathTemplate": GROWING_TEMPLATE,
+        }
+        for split, (counts, size) in splits.items()
+    ]
+    return {"name": name, "version": version, "fileFormat": "tfrecord", "splits": entries}

@@ -1,0 +1,127 @@
+"""One stored record, turned into an `Episode`."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlds_bridge.core import codecs, limits, varint
+from rlds_bridge.core.episode import Episode
+from rlds_bridge.core.errors import DataError
+from rlds_bridge.core.frames import Frames, object_array
+from rlds_bridge.core.schema import ImageSpec, Schema, TensorSpec
+from rlds_bridge.core.tree import leaves
+from rlds_bridge.formats.rlds import example
+from rlds_bridge.formats.rlds.columns import Column, map_columns
+from rlds_bridge.formats.rlds.example import Feature, Kind
+from rlds_bridge.storage.files import Readable
+
+
+class Record:
+    """A tf.Example that lies at `offset` of `source`. Its episode points there and holds no image bytes."""
+
+    def __init__(self, data: bytes, checksum: int, source: Readable, offset: int) -> None:
+        self.data, self.checksum, self.source, self._base = data, checksum, source, offset
+        self._features = example.scan(self.data)
+
+    def episode(self, schema: Schema) -> Episode:
+        values = map_columns(self.value, schema)
+        episode = Episode(values.pop("steps"), values)
+        count = len(episode)
+        for key, leaf in leaves(episode.steps):
+            if len(leaf) != count:
+                raise DataError(f"'steps/{key}' has {len(leaf)} steps where other keys have {count}")
+        return episode
+
+    def value(self, column: Column) -> Any:
+        try:
+            return self._nest(column, self._items(column))
+        except ValueError as error:
+            raise DataError(f"{column.key!r} does not match features.json: {error}") from None
+
+    def step_ranges(self, column: Column, steps: int) -> tuple[NDArray[np.int64], NDArray[np.int64]] | None:
+        """Where in the file each step's value of a tensor lies, if each is one range."""
+        offsets, sizes = example.ranges(self.data, self._feature(column.key, column.kind))
+        if column.kind != Kind.BYTES and len(offsets) == 1:
+            start, size = int(offsets[0]), int(sizes[0])
+            if column.kind == Kind.FLOATS:
+                ends = np.arange(1, steps + 1) * (size // steps)
+            else:
+                ends = varint.ends(memoryview(self.data)[start : start + size]).reshape(steps, -1)[:, -1]
+            sizes = np.diff(ends, prepend=0)
+            offsets = start + ends - sizes
+        return (offsets + self._base, sizes) if len(offsets) == steps else None
+
+    def _feature(self, key: str, kind: Kind) -> Feature:
+        feature = self._features.get(key)
+        if feature is None:
+            raise DataError(f"the record has no {key!r}")
+        if feature.kind not in (kind, Kind.EMPTY):
+            raise DataError(f"expected {kind.name.lower()}, found {feature.kind.name.lower()}")
+        return feature
+
+    def _integers(self, key: str) -> NDArray[Any]:
+        return example.numbers(self.data, self._feature(key, Kind.INTEGERS))
+
+    def _items(self, column: Column) -> Any:
+        """The column's values along one axis, whatever sequences they are in."""
+        spec, key = column.spec, column.values_key(column.stems[0])
+        if isinstance(spec, TensorSpec) and spec.optional and key not in self._features and not column.lengths:
+            return _default(spec)
+        feature = self._feature(key, column.kind)
+        if isinstance(spec, ImageSpec):
+            offsets, sizes = example.ranges(self.data, feature)
+            return Frames(spec, self.source, offsets + self._base, sizes)
+        if column.encoded:
+            return self._encoded_tensors(column, spec, example.strings(self.data, feature))
+        if spec.dtype == "string":
+            flat = np.array(example.strings(self.data, feature), object)
+        else:
+            flat = example.numbers(self.data, feature).astype(spec.dtype)
+        if None not in spec.shape:
+            return flat.reshape(-1, *spec.shape)
+        if column.lengths:
+            raise DataError("a tensor of unknown size inside a sequence needs the encoding 'bytes' or 'zlib'")
+        return flat.reshape(1, *(-1 if size is None else size for size in spec.shape))
+
+    def _encoded_tensors(self, column: Column, spec: TensorSpec, blobs: list[bytes]) -> NDArray[Any]:
+        if column.stores_shape:
+            shapes = self._integers(column.values_key(column.stems[1])).reshape(-1, len(spec.shape)).tolist()
+            pairs = zip(shapes, blobs, strict=True)
+            return object_array([codecs.decode(replace(spec, shape=shape), blob) for shape, blob in pairs])
+        tensors = [codecs.decode(spec, blob) for blob in blobs]
+        if None in spec.shape:
+            return object_array(tensors)
+        return np.array(tensors, spec.dtype).reshape(len(blobs), *spec.shape)
+
+    def _nest(self, column: Column, items: Any) -> Any:
+        if not column.lengths:
+            if len(items) != 1:
+                raise DataError(f"expected one value, found {len(items)}")
+            return items if isinstance(items, Frames) else items[0]
+        levels = zip(column.row_keys(column.stems[0]), column.lengths[1:], strict=True)
+        for key, length in reversed(list(levels)):
+            counts = self._integers(key)
+            if counts.sum() != len(items) or counts.min(initial=0) < 0:
+                raise DataError(f"its rows add up to {counts.sum()} values, found {len(items)}")
+            if length and not isinstance(items, Frames):
+                items = items.reshape(len(counts), length, *items.shape[1:])
+            else:
+                ends = np.cumsum(counts)
+                items = object_array([items[end - count : end] for end, count in zip(ends, counts, strict=True)])
+        return items
+
+
+def _default(spec: TensorSpec) -> NDArray[Any]:
+    """What TFDS puts in place of an optional value that was left out."""
+    shape = (1, *(size or 0 for size in spec.shape))
+    if 8 * math.prod(shape) > limits.TENSOR_BYTES:
+        raise DataError(f"its default would be past the limit of {limits.TENSOR_BYTES} bytes")
+    if spec.dtype == "string":
+        return object_array([b""] * math.prod(shape)).reshape(shape)
+    if spec.dtype == "bool":
+        return np.zeros(shape, bool)
+    extremes = np.finfo(spec.dtype) if spec.dtype.startswith("float") else np.iinfo(spec.dtype)
+    return np.full(shape, extremes.min, spec.dtype)

@@ -1,0 +1,47 @@
+"""recording.json: what a recorder knows of a folder that TFDS's own files have no place for."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rlds_bridge.core.errors import DataError
+from rlds_bridge.storage.files import Location, read_json
+from rlds_bridge.storage.writing import write_json
+
+NOTES_NAME = "recording.json"
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Notes:
+    rate: float | None = None
+    """The intended steps per second."""
+    recovered: dict[str, list[int]] = field(default_factory=dict)
+    """By split, the episodes that were cut short by a crash."""
+    robot: str | None = None
+    lerobot: dict[str, Any] | None = None
+    """If it came from LeRobot, what converting it back needs: `tasks`, and by key each feature's `name` and `names`."""
+
+
+def read_notes(folder: Location) -> Notes | None:
+    if not (path := folder / NOTES_NAME).exists():
+        return None
+    content = read_json(path)
+    if (version := content.get("version")) != _VERSION:
+        raise DataError(f"{path} has version {version!r}, and {_VERSION} is known. Upgrade rlds-bridge.")
+    rate, recovered = content.get("rate"), content.get("recovered", {})
+    if not (rate is None or (isinstance(rate, int | float) and 0 < rate < 1e9)) or not isinstance(recovered, dict):
+        raise DataError(f"{path} needs a positive number or null as 'rate' and a dict as 'recovered'; found {content}.")
+    robot, origin = content.get("robot"), content.get("lerobot")
+    return Notes(rate, recovered, robot and str(robot), origin if isinstance(origin, dict) else None)
+
+
+def write_notes(folder: Path, notes: Notes) -> None:
+    write_json(
+        folder / NOTES_NAME,
+        {
+            "version": _VERSION,
+            "rate": None,
+            **{key: value for key, value in asdict(notes).items() if value is not None},
+        },
+    )

@@ -1,0 +1,76 @@
+"""TFRecord framing: length, CRC of the length, payload, CRC of the payload."""
+
+import struct
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import google_crc32c
+
+from rlds_bridge.core import limits
+from rlds_bridge.core.errors import DataError
+from rlds_bridge.storage.files import Location, read_ranges, size_of
+
+_HEADER = struct.Struct("<QI")
+_FOOTER = struct.Struct("<I")
+FRAMING = _HEADER.size + _FOOTER.size
+
+
+class Truncated(DataError):
+    """The file ends inside a record, as it does when its writer was killed."""
+
+
+class Span(NamedTuple):
+    """Where a record's payload lies in its file."""
+
+    offset: int
+    size: int
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.size + _FOOTER.size
+
+
+def _masked(crc: int) -> int:
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def spans(path: Location) -> Iterator[Span]:
+    """Walk the headers. Raises at the first record that is cut short or whose header is damaged."""
+    total, position = size_of(path), 0
+    while position < total:
+        yield (span := span_at(path, position, total))
+        position = span.end
+
+
+def span_at(path: Location, position: int, total: int) -> Span:
+    if total - position < _HEADER.size:
+        raise Truncated(f"the file is truncated: it ends at byte {total}, inside the record's header")
+    (header,) = read_ranges(path, [(position, _HEADER.size)])
+    size, crc = _HEADER.unpack(header)
+    if crc != _masked(google_crc32c.value(header[:8])):
+        raise DataError(f"the header at byte {position} is corrupt (its checksum does not match)")
+    if size > limits.RECORD_BYTES:
+        raise DataError(f"the record at byte {position} claims {size} bytes, past the limit of {limits.RECORD_BYTES}")
+    span = Span(position + _HEADER.size, size)
+    if span.end > total:
+        raise Truncated(f"the file is truncated: expected at least {span.end} bytes, found {total}")
+    return span
+
+
+def read(path: Location, span: Span) -> tuple[bytes, int]:
+    """A record's payload, checked, and its checksum."""
+    payload, footer = read_ranges(path, [span, (span.offset + span.size, _FOOTER.size)])
+    (crc,) = _FOOTER.unpack(footer)
+    if crc != _masked(google_crc32c.value(payload)):
+        raise DataError(f"the {span.size} bytes at offset {span.offset} are corrupt (checksum mismatch)")
+    return payload, crc
+
+
+def frame(size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The bytes of one record, whose payload of `size` bytes arrives in pieces."""
+    yield _HEADER.pack(size, _masked(google_crc32c.value(struct.pack("<Q", size))))
+    crc = 0
+    for chunk in chunks:
+        crc = google_crc32c.extend(crc, chunk)
+        yield chunk
+    yield _FOOTER.pack(_masked(crc))

@@ -1,0 +1,166 @@
+"""Writing a new RLDS dataset that TFDS reads."""
+
+import collections
+import contextlib
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from rlds_bridge.core.episode import Episode
+from rlds_bridge.core.errors import DataError, require
+from rlds_bridge.core.frames import Frames
+from rlds_bridge.core.schema import Schema
+from rlds_bridge.core.spec_inference import infer_spec
+from rlds_bridge.core.tree import map_leaves
+from rlds_bridge.formats.rlds import features, tfrecord
+from rlds_bridge.formats.rlds.columns import Column, columns
+from rlds_bridge.formats.rlds.reader import GROWING_TEMPLATE, INFO_NAME, VERSION, describe, shard_name
+from rlds_bridge.formats.rlds.recording_info import Notes, write_notes
+from rlds_bridge.formats.rlds.serialize import serialize, unreadable
+from rlds_bridge.storage.files import PathLike, local_path
+from rlds_bridge.storage.writing import write_json
+
+
+def write_rlds(
+    path: PathLike,
+    episodes: Iterable[Episode] | Mapping[str, Iterable[Episode]],
+    *,
+    name: str,
+    schema: Schema | None = None,
+    version: str = "1.0.0",
+    shard_bytes: int = 256 << 20,
+) -> Path:
+    """Write `episodes` as the split "train", or a dict of splits, into the new or empty folder `path`.
+
+    Without `schema`, the first episode gives one that keeps every value exactly. Images may be arrays,
+    `Frames` or JPEG or PNG bytes; the last two are copied without encoding them again. If anything
+    fails, the files written so far are removed. dataset_info.json comes last, so what a kill leaves
+    does not open as a dataset.
+    """
+    folder = local_path(path)
+    check_identity(name, version)
+    require(
+        not folder.exists() or (folder.is_dir() and not any(folder.iterdir())),
+        f"{folder} is not empty, and nothing is overwritten. Remove it, or choose another folder.",
+    )
+    given = episodes if isinstance(episodes, Mapping) else {"train": episodes}
+    splits = {split: iter(part) for split, part in given.items()}
+    for split in splits:
+        check_split(split)
+    schema = schema or getattr(next(iter(given.values()), None), "schema", None) or _infer_schema(splits)
+    layout = writable_columns(schema)
+    features.schema_to_json(schema)  # refuses what is no spec, before anything is written
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with contextlib.closing(RldsWriter(folder, name, shard_bytes, splits)) as writer:
+            for split, part in splits.items():
+                for chunks in _records(part, layout, split):
+                    writer.add(chunks, split)
+            writer.finish(schema, version)
+    except BaseException:
+        for file in [folder / INFO_NAME, folder / features.FILE_NAME, *folder.glob(f"{name}-*.tfrecord-*")]:
+            file.unlink(missing_ok=True)
+        raise
+    return folder
+
+
+class RldsWriter:
+    """Records in, shards out. The records of a split must come together. `splits` are listed even if empty."""
+
+    def __init__(self, folder: Path, name: str, shard_bytes: int, splits: Iterable[str] = ()) -> None:
+        self._folder, self._name, self._shard_bytes = folder, name, shard_bytes
+        self._counts: dict[str, list[int]] = {split: [] for split in splits}
+        self._bytes: collections.Counter[str] = collections.Counter()
+        self._file: BinaryIO | None = None
+
+    def count(self, split: str) -> int:
+        return sum(self._counts.get(split, ()))
+
+    def add(self, chunks: Sequence[bytes], split: str) -> None:
+        counts, size = self._counts.setdefault(split, []), sum(map(len, chunks))
+        if self._file is None or not counts or self._file.tell() >= self._shard_bytes:
+            check_split(split)
+            self._end_shard()
+            entry = {"name": split, "filepathTemplate": GROWING_TEMPLATE}
+            self._file = (self._folder / shard_name(self._name, entry, len(counts), len(counts) + 1)).open("wb")
+            counts.append(0)
+        self._file.writelines(tfrecord.frame(size, chunks))
+        counts[-1] += 1
+        self._bytes[split] += size
+
+    def finish(self, schema: Schema, version: str, notes: Notes | None = None) -> None:
+        """dataset_info.json comes last, since it makes the folder a dataset."""
+        self._end_shard()
+        write_json(self._folder / features.FILE_NAME, features.schema_to_json(schema))
+        if notes:
+            write_notes(self._folder, notes)
+        sizes = {split: (counts, self._bytes[split]) for split, counts in self._counts.items()}
+        write_json(self._folder / INFO_NAME, describe(self._name, version, sizes))
+
+    def close(self) -> None:
+        file, self._file = self._file, None
+        if file:
+            file.close()
+
+    def _end_shard(self) -> None:
+        if self._file:
+            self._file.flush()
+            os.fsync(self._file.fileno())
+        self.close()
+
+
+def identity_of(folder: Path) -> tuple[str, str]:
+    """The name and version under which `tfds.builder` finds a dataset in this folder."""
+    is_version = VERSION.fullmatch(folder.name)
+    name = re.sub(r"[^a-z0-9_]+", "_", (folder.parent if is_version else folder).name.lower())
+    return name if name[:1].isalpha() else f"dataset_{name}", folder.name if is_version else "1.0.0"
+
+
+def check_identity(name: str, version: str) -> None:
+    require(
+        re.fullmatch(r"[a-zA-Z][\w-]*", name, re.ASCII),
+        f"A dataset name has letters, digits, '_' and '-', and starts with a letter; found {name!r}.",
+    )
+    require(VERSION.fullmatch(version), f"A version has the form '1.0.0'; found {version!r}.")
+
+
+def check_split(split: str) -> None:
+    require(
+        re.fullmatch(r"\w[\w-]*", split) and split != "all",
+        f"A split is named with letters, digits, '_' and '-', and not 'all'; found {split!r}.",
+    )
+
+
+def writable_columns(schema: Schema) -> list[Column]:
+    layout = columns(schema)
+    keys = [column.key for column in layout]
+    require(any(column.in_steps for column in layout), "The schema needs at least one key in its steps.")
+    for column in layout:
+        require(keys.count(column.key) == 1, f"Two keys of the schema are both stored as {column.key!r}.")
+        require(not (reason := unreadable(column)), str(reason))
+    return layout
+
+
+def _infer_schema(splits: dict[str, Iterator[Episode]]) -> Schema:
+    def first_step(leaf: Any) -> Any:
+        return leaf if isinstance(leaf, Frames) else leaf[0]
+
+    for split, episodes in splits.items():
+        if (first := next(episodes, None)) is not None:
+            splits[split] = itertools.chain([first], episodes)
+            require(len(first), "The first episode has no steps to infer a schema from. Pass schema=.")
+            steps = infer_spec(map_leaves(first_step, first.steps), "steps")
+            return Schema(steps, infer_spec(first.metadata, "metadata"))
+    raise DataError("There is no episode to infer a schema from. Pass schema=.")
+
+
+def _records(episodes: Iterable[Episode], layout: list[Column], split: str) -> Iterator[list[bytes]]:
+    for number, episode in enumerate(episodes):
+        try:
+            chunks = serialize(episode, layout)
+        except DataError as error:
+            raise DataError(f"Episode {number} of {split!r} cannot be written: {error}") from None
+        yield chunks

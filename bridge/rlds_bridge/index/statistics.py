@@ -1,0 +1,165 @@
+"""A dataset's statistics, in Octo's JSON form, and normalisation with its inverse."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rlds_bridge.core.errors import ConfigError, DataError, choices, require
+from rlds_bridge.core.tree import map_leaves
+from rlds_bridge.storage.files import PathLike, local_path, location, read_json
+from rlds_bridge.storage.writing import write_json
+
+Normalization: TypeAlias = Literal["normal", "bounds", "bounds_q99", "min_max"]
+METHODS = ("normal", "bounds", "bounds_q99", "min_max")
+_OPENVLAS = ("bounds_q99", "min_max")
+_EPSILON = 1e-8  # Octo's
+
+
+@dataclass(frozen=True, eq=False)
+class VectorStatistics:
+    """Statistics of the action or of the state, one value per dimension."""
+
+    mean: NDArray[np.float64]
+    std: NDArray[np.float64]
+    min: NDArray[np.float64] | None = None
+    max: NDArray[np.float64] | None = None
+    p01: NDArray[np.float64] | None = None
+    p99: NDArray[np.float64] | None = None
+    mask: NDArray[np.bool_] | None = None
+    """False for the dimensions that normalisation leaves alone."""
+
+    def normalize(self, values: ArrayLike, method: Normalization = "normal") -> NDArray[np.float32]:
+        """To mean 0 and deviation 1 ("normal"), or from p01..p99 to -1..1 and clipped ("bounds").
+
+        "bounds_q99" and "min_max" are OpenVLA's bounds, in which a constant becomes 0, even if masked. In the
+        others it is shifted and not scaled. Dimensions past the dataset's own, which are padding, are cut off.
+        """
+        raw, (origin, scale) = self._own(values), self._origin_and_scale(method)
+        scaled = (raw - origin) / scale
+        result = self._masked(scaled if method == "normal" else (scaled - 1).clip(-1, 1), raw)
+        return np.where(self.min == self.max, np.float32(0), result) if method in _OPENVLAS else result
+
+    def unnormalize(self, values: ArrayLike, method: Normalization = "normal") -> NDArray[np.float32]:
+        """The inverse of `normalize`, except for what "bounds" clipped."""
+        scaled, (origin, scale) = self._own(values), self._origin_and_scale(method)
+        result = self._masked((scaled if method == "normal" else scaled + 1) * scale + origin, scaled)
+        return np.where(self.min == self.max, origin, result) if method in _OPENVLAS else result
+
+    def _own(self, values: ArrayLike) -> NDArray[np.float32]:
+        array, width = np.asarray(values, np.float32), self.mean.shape[-1]
+        require(array.ndim and array.shape[-1] >= width, f"Expected {width} dimensions; found shape {array.shape}.")
+        return array[..., :width]
+
+    def _masked(self, changed: NDArray[Any], original: NDArray[np.float32]) -> NDArray[np.float32]:
+        return changed if self.mask is None else np.where(self.mask, changed, original)
+
+    def _origin_and_scale(self, method: str) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        if method == "normal":
+            origin, scale = self.mean, np.where(flat_dimensions(self, method), 1, self.std + _EPSILON)
+        else:
+            origin, top = _bounds(self, method)
+            scale = (top - origin + _EPSILON) / 2
+        return origin.astype(np.float32), scale.astype(np.float32)
+
+
+def _bounds(statistics: VectorStatistics, method: str) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    require(method in METHODS, f"There is no normalization {method!r}. {choices(method, METHODS)}")
+    needed = {"bounds": ("p01", "p99"), "min_max": ("min", "max")}.get(method, ("p01", "p99", "min", "max"))
+    if any(getattr(statistics, name) is None for name in needed):
+        raise ConfigError(
+            f"{method!r} needs {' and '.join(needed)}, which these statistics lack. Let them be computed."
+        )
+    return getattr(statistics, needed[0]), getattr(statistics, needed[1])
+
+
+def flat_dimensions(statistics: VectorStatistics, method: str) -> NDArray[np.bool_]:
+    """The dimensions with no spread for `method` to scale by, beyond float32's rounding."""
+    if method == "normal":
+        return statistics.std <= np.maximum(1e-7 * np.abs(statistics.mean), _EPSILON)
+    low, high = _bounds(statistics, method)
+    return low == high
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """Statistics over every split of a dataset, after its recipe."""
+
+    action: VectorStatistics
+    proprio: VectorStatistics | None = None
+    num_transitions: int | None = None
+    num_trajectories: int | None = None
+
+    @classmethod
+    def load(cls, path: PathLike, name: str | None = None) -> "Statistics":
+        """Read Octo's or OpenVLA's JSON. A checkpoint's file holds several datasets, and `name` picks one."""
+        content = read_json(location(path))
+        if "action" not in content and any(isinstance(v, dict) and "action" in v for v in content.values()):
+            name = name or (next(iter(content)) if len(content) == 1 else None)
+            require(name in content, f"{path} has no statistics for {name!r}. {choices(name, content)}")
+            content = content[str(name)]
+        try:
+            return cls.from_dict(content)
+        except DataError as error:
+            raise DataError(f"{path}: {error}") from None
+
+    def save(self, path: PathLike) -> None:
+        """Write JSON that Octo loads."""
+        write_json(local_path(path), to_json(self))
+
+    @classmethod
+    def from_dict(cls, content: Mapping[str, Any]) -> "Statistics":
+        proprio = _vector(content, "proprio") if "proprio" in content else None
+        try:
+            counts = [content.get(key) for key in ("num_transitions", "num_trajectories")]
+            steps, episodes = (None if count is None else int(np.sum(count)) for count in counts)
+        except (TypeError, ValueError):
+            raise DataError(f"num_transitions and num_trajectories must be numbers; found {counts}.") from None
+        return cls(_vector(content, "action"), proprio, steps, episodes)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Nested arrays, as in Octo's `dataset_statistics`."""
+        return _present(self)
+
+
+def to_json(statistics: Statistics) -> dict[str, Any]:
+    return map_leaves(np.ndarray.tolist, statistics.to_dict())
+
+
+def save_by_name(path: PathLike, statistics: Mapping[str, Statistics]) -> None:
+    """The dataset_statistics.json of a checkpoint, with the percentiles under both Octo's and OpenVLA's names."""
+    content = {name: to_json(own) for name, own in statistics.items()}
+    for vector in (value for own in content.values() for value in own.values() if isinstance(value, dict)):
+        vector |= {key.replace("p", "q"): vector[key] for key in ("p01", "p99") if key in vector}
+    write_json(local_path(path), content)
+
+
+def _present(record: Statistics | VectorStatistics) -> dict[str, Any]:
+    values = {field.name: getattr(record, field.name) for field in fields(record)}
+    return {
+        name: _present(value) if isinstance(value, VectorStatistics) else np.array(value)
+        for name, value in values.items()
+        if value is not None
+    }
+
+
+def _vector(content: Mapping[str, Any], key: str) -> VectorStatistics:
+    given = content.get(key)
+    if not isinstance(given, Mapping) or not {"mean", "std"} <= given.keys():
+        raise DataError(f"expected {key!r} with at least 'mean' and 'std'; found the keys {list(content)}.")
+    arrays: dict[str, Any] = {}
+    for name in ("mean", "std", "min", "max", "p01", "p99", "mask"):
+        value = given.get(name, given.get(name.replace("p", "q")))  # OpenVLA writes q01 and q99
+        if value is None and name not in ("mean", "std"):
+            continue
+        try:
+            array = np.array(value, np.float64)
+            valid = array.ndim and np.isfinite(array).all() and array.shape[-1] == np.shape(given["mean"])[-1]
+        except (TypeError, ValueError):
+            valid = False
+        if not valid:
+            raise DataError(f"{key}.{name} must list one finite number per dimension; found {value!r:.80}.")
+        arrays[name] = array.astype(bool) if name == "mask" else array
+    return VectorStatistics(**arrays)

@@ -1,0 +1,1 @@
+"""Jobs that turn datasets into another dataset: convert and merge."""

@@ -1,0 +1,222 @@
+"""A recipe says where a dataset keeps its cameras, action, state and language, and what they mean."""
+
+import contextlib
+import fnmatch
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rlds_bridge.core.episode import Episode
+from rlds_bridge.core.errors import BridgeError, ConfigError, DataError, choices, require
+from rlds_bridge.core.tree import Tree, flatten, map_leaves
+
+
+@dataclass(frozen=True)
+class Field:
+    """Dimensions of an action or a state, taken from one key of the steps.
+
+    `key` is a path such as "observation/state". `columns` picks from its last axis. `convert` then maps
+    the float32 array of shape (steps, columns) to the wanted one, whose dimensions `names` names.
+    `normalize=False` suits a gripper that is already 0 or 1.
+    """
+
+    key: str
+    names: Sequence[str] | None = None
+    _: KW_ONLY
+    columns: int | slice | Sequence[int] | None = None
+    convert: Callable[[NDArray[np.float32]], NDArray[Any]] | None = None
+    normalize: bool = True
+
+    def __post_init__(self) -> None:
+        if self.names is not None:
+            object.__setattr__(self, "names", _names(self.names))
+
+
+@dataclass(frozen=True)
+class Constant:
+    """Dimensions that a dataset lacks, filled in so that its layout matches the others'."""
+
+    names: Sequence[str]
+    value: float = 0.0
+    _: KW_ONLY
+    normalize: bool = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "names", _names(self.names))
+
+
+Part = Field | Constant
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """How to read one dataset. Keys are paths into the steps, as they are after `transform`."""
+
+    action: Sequence[Part] = (Field("action"),)
+    state: Sequence[Part] = ()
+    cameras: Mapping[str, str] = field(default_factory=dict)
+    """Keys of colour images by view, such as {"primary": "observation/image"}."""
+    depth: Mapping[str, str] = field(default_factory=dict)
+    language: str | None = None
+    """The key of the instruction. With `*` it may match several, and each sample draws one."""
+    keep: Callable[[Episode], bool] | None = None
+    """Whether to use an episode. It sees the episode as stored."""
+    transform: Callable[[Episode], Episode] | None = None
+    """Runs after `keep`, at indexing only. Images are `Frames`, so dropping steps reads nothing."""
+    keep_steps: Callable[[Episode], ArrayLike] | None = None
+    """For each step after `transform`, whether it may be a sample's own. Windows, chunks and goals reach all."""
+    swap: Sequence[str] = ()
+    """Two views that change places in half of all training samples."""
+    bgr: Sequence[str] = ()
+    """Keys of cameras stored as BGR. A copy with 256 by 256 JPEGs is taken to be prepared, and RGB already."""
+    rate: float | None = None
+    """Steps per second."""
+    robot: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("action", "state"):
+            given = getattr(self, name)
+            parts = given if isinstance(given, list | tuple) else [given]
+            parts = tuple(Field(part) if isinstance(part, str) else part for part in parts)
+            require(
+                all(isinstance(part, Field | Constant) for part in parts),
+                f"Recipe.{name} is a list of Field and Constant; found {given!r}.",
+            )
+            object.__setattr__(self, name, parts)
+        require(any(isinstance(part, Field) for part in self.action), "Recipe.action needs at least one Field.")
+        object.__setattr__(self, "bgr", _names(self.bgr))
+        require(len(self.swap) in (0, 2), f"Recipe.swap names two views; found {self.swap!r}.")
+        require(self.rate is None or self.rate > 0, f"Recipe.rate must be positive; found {self.rate}.")
+
+
+class Dimension(NamedTuple):
+    name: str
+    normalize: bool
+    constant: bool
+
+
+class Vector(NamedTuple):
+    values: NDArray[np.float32]
+    dimensions: list[Dimension]
+
+
+class Standard(NamedTuple):
+    """An episode in the form all datasets share."""
+
+    steps: Tree
+    action: Vector
+    state: Vector
+    language: dict[str, list[bytes]]
+    images: dict[str, Any]
+    """By key: those of the recipe's cameras and depth that this dataset has."""
+    kept: NDArray[np.intp]
+    """The steps that may be a sample's own."""
+
+
+def standardize(recipe: Recipe, episode: Episode) -> Standard | None:
+    """Apply everything but `keep`. None if no step is left."""
+    metadata = episode.metadata
+    if recipe.transform is not None and len(episode):
+        episode = recipe.transform(Episode(map_leaves(lambda leaf: leaf, episode.steps), episode.metadata))
+        require(isinstance(episode, Episode), f"transform must return an Episode; found {type(episode)}.")
+        episode = Episode(episode.steps, episode.metadata or metadata)
+    values = flatten(episode.steps)
+    first = next(part for part in recipe.action if isinstance(part, Field))
+    count = len(_lookup(values, first.key, None))
+    if not count:
+        return None
+    keys = sorted({*recipe.cameras.values(), *recipe.depth.values()} & values.keys())
+    return Standard(
+        episode.steps,
+        _vector(recipe.action, values, count),
+        _vector(recipe.state, values, count),
+        _language(recipe.language, values, count),
+        {key: _lookup(values, key, count) for key in keys},
+        np.arange(count) if recipe.keep_steps is None else _kept(recipe.keep_steps(episode), count),
+    )
+
+
+@contextlib.contextmanager
+def recipe_errors(where: str) -> Iterator[None]:
+    """Say where a recipe's functions, which are the user's code, went wrong."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{where}: {error}") from None
+    except ConfigError as error:
+        raise ConfigError(f"The recipe does not fit {where}: {error}") from None
+    except (BridgeError, OSError, MemoryError):
+        raise
+    except Exception as error:
+        raise ConfigError(f"The recipe raised {error!r} on {where}. Mend it, or pass another.") from error
+
+
+def _kept(mask: ArrayLike, count: int) -> NDArray[np.intp]:
+    flags = np.asarray(mask)
+    require(
+        flags.dtype == bool and flags.shape == (count,),
+        f"keep_steps must give one bool for each of the {count} steps; found {flags.dtype} {flags.shape}.",
+    )
+    return np.flatnonzero(flags)
+
+
+def _names(names: Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _lookup(values: Mapping[str, Any], key: str, count: int | None) -> Any:
+    if key not in values:
+        raise ConfigError(f"the steps have no array under {key!r}. {choices(key, values)}")
+    found = len(values[key])
+    require(count in (None, found), f"{key!r} has {found} steps where the action has {count}.")
+    return values[key]
+
+
+def _vector(parts: Sequence[Part], values: Mapping[str, Any], count: int) -> Vector:
+    blocks, dimensions = [], []
+    for part in parts:
+        if isinstance(part, Constant):
+            block, names = np.full((count, len(part.names)), part.value, np.float32), part.names
+        else:
+            block = _block(part, _lookup(values, part.key, count))
+            stem, width = part.key.rpartition("/")[2], block.shape[-1]
+            names = part.names or ([stem] if width == 1 else [f"{stem}_{at}" for at in range(width)])
+            require(len(names) == width, f"{part.key!r} gives {width} dimensions for the names {names}.")
+        blocks.append(block)
+        dimensions += [Dimension(name, part.normalize, isinstance(part, Constant)) for name in names]
+    return Vector(np.concatenate(blocks, axis=-1) if blocks else np.empty((count, 0), np.float32), dimensions)
+
+
+def _block(part: Field, value: Any) -> NDArray[np.float32]:
+    array = np.asarray(value)
+    require(array.dtype.kind in "biuf", f"{part.key!r} must hold numbers of one shape; found {array.dtype}.")
+    block: NDArray[Any] = array.astype(np.float32).reshape(array.shape if array.ndim > 1 else (-1, 1))
+    if part.columns is not None:
+        try:
+            block = block[..., np.atleast_1d(np.arange(block.shape[-1])[np.index_exp[(part.columns,)]])]
+        except IndexError:
+            raise ConfigError(f"{part.key!r} has {block.shape[-1]} columns, too few for {part.columns}.") from None
+    if part.convert is not None:
+        block = np.asarray(part.convert(block), np.float32)
+        require(
+            block.ndim > 1 and len(block) == len(array),
+            f"convert of {part.key!r} must give shape ({len(array)}, dimensions); found {block.shape}.",
+        )
+    return block
+
+
+def _language(pattern: str | None, values: Mapping[str, Any], count: int) -> dict[str, list[bytes]]:
+    if pattern is None:
+        return {}
+    texts = {}
+    for key in sorted(fnmatch.filter(values, pattern)) or [pattern]:
+        column = list(_lookup(values, key, count))
+        require(
+            all(isinstance(text, str | bytes) for text in column),
+            f"the language key {key!r} must hold one string a step; found {column[0]!r:.60}.",
+        )
+        texts[key] = [text.encode() if isinstance(text, str) else bytes(text) for text in column]
+    return texts

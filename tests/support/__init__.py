@@ -1,0 +1,1 @@
+"""Datasets, oracles and fakes that several test files use."""
