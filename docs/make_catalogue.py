@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rlds_bridge.recipes import fields
 from rlds_bridge.recipes.catalogue import ENTRIES
-from rlds_bridge.recipes.entry import Entry
+from rlds_bridge.recipes.entry import CatalogEntry
 from rlds_bridge.recipes.mixes import MIXES, OPENVLA_MIXES
 from rlds_bridge.recipes.recipe import Constant, Part
 
@@ -39,7 +39,7 @@ def _meaning(parts: Sequence[Part]) -> str:
     return re.sub(r"(\S*)joint_0(?: \1joint_(\d))+", lambda m: f"{m[1]}joints({int(m[2]) + 1})", text) or "none"
 
 
-def _row(name: str, entry: Entry) -> str:
+def _row(name: str, entry: CatalogEntry) -> str:
     names = [name, *entry.aliases]
     peers = {"Octo": f"oxe*/{name}/expected.json", "OpenVLA": f"openvla/{names[-1] if name == 'bridge' else name}.json"}
     cameras = [

@@ -12,7 +12,7 @@ from rlds_bridge.formats.registry import open_folder
 from rlds_bridge.formats.rlds import features, tfrecord
 from rlds_bridge.formats.rlds.reader import INFO_NAME, newest_version
 from rlds_bridge.formats.rlds.record import Record
-from rlds_bridge.formats.rlds.recording_info import NOTES_NAME
+from rlds_bridge.formats.rlds.recording_info import RECORDING_INFO_NAME
 from rlds_bridge.storage.files import PathLike, local_path
 from rlds_bridge.storage.writing import atomic_write, copy_file, sync_folder
 from rlds_logger import journal
@@ -124,7 +124,7 @@ def set_aside(store: Store) -> Path:
     """Move the folder's dataset into a subfolder, so that another can take its place."""
     assert store.info is not None
     name, files = store.info["name"], [Path(str(shard.path)) for shard in open_folder(store.path).shards]
-    files += [store.path / other for other in (features.FILE_NAME, NOTES_NAME, "metadata.json", INFO_NAME)]
+    files += [store.path / other for other in (features.FILE_NAME, RECORDING_INFO_NAME, "metadata.json", INFO_NAME)]
     folders = (store.path / (f"previous_{name}_{n}") for n in range(1, 10**6))
     folder = next(folder for folder in folders if not folder.exists())
     folder.mkdir()

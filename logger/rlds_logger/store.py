@@ -15,7 +15,12 @@ from rlds_bridge.core.errors import DataError, require
 from rlds_bridge.core.schema import Schema
 from rlds_bridge.formats.rlds import features, tfrecord
 from rlds_bridge.formats.rlds.reader import GROWING_TEMPLATE, INFO_NAME, describe, open_rlds, shard_name
-from rlds_bridge.formats.rlds.recording_info import NOTES_NAME, Notes, read_notes, write_notes
+from rlds_bridge.formats.rlds.recording_info import (
+    RECORDING_INFO_NAME,
+    RecordingInfo,
+    read_recording_info,
+    write_recording_info,
+)
 from rlds_bridge.storage.files import read_json
 from rlds_bridge.storage.writing import atomic_write, copy_file, sync_folder, write_json
 from rlds_logger import journal
@@ -70,10 +75,10 @@ class Store:
     def reload(self) -> None:
         self.info: dict[str, Any] | None = None
         self.schema: Schema | None = None
-        self.notes = Notes()
+        self.notes = RecordingInfo()
         if (self.path / INFO_NAME).exists():
             self.schema, self.info = open_rlds(self.path).schema, read_json(self.path / INFO_NAME)
-            self.notes = read_notes(self.path) or Notes()
+            self.notes = read_recording_info(self.path) or RecordingInfo()
 
     def lengths(self, split: str) -> list[int]:
         return [int(count) for count in _entry(self.info, split).get("shardLengths", [])]
@@ -134,7 +139,7 @@ class Store:
             self.reload()
         if self.info is None:
             self.remove(self.path / features.FILE_NAME)
-            self.remove(self.path / NOTES_NAME)
+            self.remove(self.path / RECORDING_INFO_NAME)
         self.remove(marker)
 
     def keep(self, path: Path) -> Path:
@@ -160,8 +165,8 @@ class Store:
         earlier = [number for number in self.notes.recovered.get(split, []) if number < total]
         recovered = {name: marks for name, marks in {**self.notes.recovered, split: earlier + partial}.items() if marks}
         notes = replace(self.notes, rate=rate or self.notes.rate, recovered=recovered)
-        if notes != self.notes or self.info is None or not (self.path / NOTES_NAME).exists():
-            write_notes(self.path, notes)
+        if notes != self.notes or self.info is None or not (self.path / RECORDING_INFO_NAME).exists():
+            write_recording_info(self.path, notes)
             self.notes = notes
 
     def _relist(self, base: dict[str, Any], split: str, lengths: list[int], more_bytes: int) -> None:

@@ -53,7 +53,7 @@ def test_the_same_command_resumes_to_the_same_bytes(source, expected, tmp_path, 
 
 
 @pytest.mark.parametrize(
-    "victim", ["rlds_bridge.formats.lerobot.writer:LeRobotWriter.finish", "rlds_bridge.jobs.staging:Workspace._clear"]
+    "victim", ["rlds_bridge.formats.lerobot.writer:LeRobotWriter.finish", "rlds_bridge.jobs.staging:Staging._clear"]
 )
 def test_a_kill_while_assembling_or_tidying_up(source, expected, tmp_path, victim):
     owner, _, method = victim.rpartition(".")

@@ -9,7 +9,7 @@ from rlds_bridge.formats.exclusions import read_exclusions
 from rlds_bridge.formats.registry import open_folders
 from rlds_bridge.index.build import load_index, publish_index
 from rlds_bridge.index.layout import EMPTY, REJECTED
-from rlds_bridge.recipes.catalogue import VARIANTS, under_any_name
+from rlds_bridge.recipes.catalogue import VARIANTS, resolve_alias
 from rlds_bridge.recipes.infer import default_recipe
 from rlds_bridge.recipes.mixes import weights_of
 
@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> None:
     paths = options.paths
     if options.mix:
         names = weights_of(options.mix, options.variant)
-        paths = [under_any_name(os.path.join(parent, name)) for parent in paths for name in names]
+        paths = [resolve_alias(os.path.join(parent, name)) for parent in paths for name in names]
     given = find_recipe(options.recipe) if options.recipe else None
     folders = open_folders((path, options.skip_bad) for path in paths)
     for folder, excluded in zip(folders, read_exclusions(options.exclude, folders), strict=True):

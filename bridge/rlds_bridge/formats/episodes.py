@@ -9,13 +9,13 @@ import numpy as np
 
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import DataError
-from rlds_bridge.formats.reader import SKIP_HINT, Folder
+from rlds_bridge.formats.reader import SKIP_HINT, DatasetReader
 
 
-class Dataset(Sequence[Episode]):
+class EpisodeSequence(Sequence[Episode]):
     """Episodes in the order of the shards. Each is read and checked when it is asked for."""
 
-    def __init__(self, folder: Folder, split: str, skip_bad: bool) -> None:
+    def __init__(self, folder: DatasetReader, split: str, skip_bad: bool) -> None:
         self.name = folder.name
         self.path = folder.path
         self.schema = folder.schema
@@ -27,7 +27,7 @@ class Dataset(Sequence[Episode]):
             np.column_stack([np.full(len(n), at), np.arange(n.start, n.stop)]) for at, (_, n) in enumerate(selected)
         ]
         self._records = np.concatenate([np.empty((0, 2), np.int64), *runs])
-        folder.look_up()
+        folder.prefetch_stats()
         if skip_bad:
             self._drop_bad()
             return
@@ -43,8 +43,8 @@ class Dataset(Sequence[Episode]):
     @overload
     def __getitem__(self, index: int) -> Episode: ...
     @overload
-    def __getitem__(self, index: slice) -> "Dataset": ...
-    def __getitem__(self, index: int | slice) -> "Episode | Dataset":
+    def __getitem__(self, index: slice) -> "EpisodeSequence": ...
+    def __getitem__(self, index: int | slice) -> "Episode | EpisodeSequence":
         if isinstance(index, slice):
             part = copy.copy(self)
             part._records = self._records[index]

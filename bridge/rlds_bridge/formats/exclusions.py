@@ -4,14 +4,14 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from rlds_bridge.core.errors import DataError, require
-from rlds_bridge.formats.reader import Folder
+from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.storage.files import PathLike, location, read_json
 from rlds_bridge.storage.writing import write_json
 
 _VERSION = 1
 
 
-def write_exclusions(path: Path, bad: Mapping[Folder, Collection[int]]) -> None:
+def write_exclusions(path: Path, bad: Mapping[DatasetReader, Collection[int]]) -> None:
     """`bad` numbers episodes through the whole dataset. The file numbers them within their splits."""
     datasets = []
     for folder, numbers in bad.items():
@@ -22,7 +22,7 @@ def write_exclusions(path: Path, bad: Mapping[Folder, Collection[int]]) -> None:
     write_json(path, {"version": _VERSION, "datasets": datasets})
 
 
-def read_exclusions(path: PathLike | None, folders: Sequence[Folder]) -> list[frozenset[int]]:
+def read_exclusions(path: PathLike | None, folders: Sequence[DatasetReader]) -> list[frozenset[int]]:
     """Each folder's bad episodes. An entry is known by its path or, once the data has moved, by name and size."""
     if path is None:
         return [frozenset()] * len(folders)
@@ -49,11 +49,11 @@ def read_exclusions(path: PathLike | None, folders: Sequence[Folder]) -> list[fr
         raise DataError(f"{path} is not a list of bad episodes ({error!r}). Write it with `verify`.") from None
 
 
-def _identity(folder: Folder) -> dict[str, object]:
+def _identity(folder: DatasetReader) -> dict[str, object]:
     return {"name": folder.name, "path": str(folder.path.resolve()), "total": sum(map(len, folder.spans.values()))}
 
 
-def _numbers(episodes: Mapping[str, Sequence[int]], folder: Folder, path: PathLike) -> frozenset[int]:
+def _numbers(episodes: Mapping[str, Sequence[int]], folder: DatasetReader, path: PathLike) -> frozenset[int]:
     numbers = set()
     for split, listed in episodes.items():
         span = folder.spans.get(split, range(0))

@@ -11,12 +11,12 @@ from rlds_bridge.core.errors import ConfigError, choices
 from rlds_bridge.core.schema import Schema
 from rlds_bridge.formats.mp4.video import Video
 from rlds_bridge.storage.files import Location, status
-from rlds_bridge.storage.remote import Remote, look_up
+from rlds_bridge.storage.remote import Remote, prefetch_stats
 
 SKIP_HINT = "To go on without the bad episodes, pass skip_bad=True (--skip-bad on the command line)."
 
 
-class Stored(NamedTuple):
+class StoredEpisode(NamedTuple):
     episode: Episode
     checksum: int
     """Of its content, wherever that lies."""
@@ -33,14 +33,14 @@ class Shard(abc.ABC):
     count: int
 
     @abc.abstractmethod
-    def read(self, number: int, schema: Schema) -> Stored:
+    def read(self, number: int, schema: Schema) -> StoredEpisode:
         """Raises a `DataError` that names the file, the episode and the cure."""
 
     @abc.abstractmethod
     def check(self, numbers: Sequence[int] | None = None) -> None:
         """Raise for the faults that show without reading: a file is missing, or a pointer to the data."""
 
-    def surplus(self) -> str | None:
+    def unlisted_records(self) -> str | None:
         """What the file holds beyond the episodes that are listed, if anything."""
         return None
 
@@ -57,7 +57,7 @@ class Shard(abc.ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Folder:
+class DatasetReader:
     """Episodes are numbered through all of `shards`: split after split, in the order they are listed."""
 
     path: Location
@@ -89,10 +89,10 @@ class Folder:
             name: range(s[0].first, s[-1].first + s[-1].count) if s else range(0) for name, s in self.splits.items()
         }
 
-    def look_up(self) -> None:
+    def prefetch_stats(self) -> None:
         """Ask a remote store about all files at once, ahead of checking them one by one."""
         if isinstance(self.path, Remote):
-            look_up(path for shard in self.shards for path in shard.files())
+            prefetch_stats(path for shard in self.shards for path in shard.files())
 
     def select(self, expression: str) -> list[tuple[Shard, range]]:
         """The records of each shard that a TFDS split expression such as `train[:95%]+val` names."""

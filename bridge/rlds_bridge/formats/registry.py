@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from rlds_bridge.core.errors import DataError, choices
-from rlds_bridge.formats.episodes import Dataset
-from rlds_bridge.formats.reader import Folder
+from rlds_bridge.formats.episodes import EpisodeSequence
+from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.formats.rlds.reader import INFO_NAME, newest_version, open_rlds
 from rlds_bridge.storage.files import Location, PathLike, location, subfolders
 
@@ -12,19 +12,19 @@ _LEROBOT_INFO = "meta/info.json"
 _DEEPEST = 3
 
 
-def open_dataset(path: PathLike, split: str = "train", *, skip_bad: bool = False) -> Dataset:
+def open_dataset(path: PathLike, split: str = "train", *, skip_bad: bool = False) -> EpisodeSequence:
     """A sequence of `Episode`, which also has `.name`, `.schema` and `.skipped`.
 
     `path` is the folder or URL of an RLDS or LeRobot dataset. `split` is a TFDS expression such as
     "train[:95%]", "train+val" or "all". A missing file is refused here and a damaged episode when it is
     read, with a `DataError`. `skip_bad` instead reads everything now and leaves out what is damaged.
     """
-    return Dataset(open_folder(path, skip_bad), split, skip_bad)
+    return EpisodeSequence(open_folder(path, skip_bad), split, skip_bad)
 
 
 def open_folder(
     path: PathLike | Location, lenient: bool = False, wanted: Sequence[int] | None = None, *, surveying: bool = False
-) -> Folder:
+) -> DatasetReader:
     given = location(path)
     if (root := _root(given)) is None:
         raise DataError(_why_not(given))
@@ -35,12 +35,12 @@ def open_folder(
     return open_lerobot(root, lenient, wanted, surveying=surveying)
 
 
-def open_quietly(path: PathLike | Location) -> Folder:
+def open_quietly(path: PathLike | Location) -> DatasetReader:
     """For looking at a dataset: what is wrong in LeRobot's metadata is in `.faults`, and stops nothing."""
     return open_folder(path, surveying=True)
 
 
-def open_folders(paths: Iterable[tuple[PathLike | Location, bool]]) -> list[Folder]:
+def open_folders(paths: Iterable[tuple[PathLike | Location, bool]]) -> list[DatasetReader]:
     """Every folder, lenient or not, or every reason why not, before hours go into indexing the first."""
     folders, faults = [], []
     for path, lenient in paths:

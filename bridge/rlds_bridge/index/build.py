@@ -18,7 +18,7 @@ from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.parallel import run_units
 from rlds_bridge.core.quantiles import Summary
 from rlds_bridge.core.text import printable
-from rlds_bridge.formats.reader import SKIP_HINT, Folder, Shard
+from rlds_bridge.formats.reader import SKIP_HINT, DatasetReader, Shard
 from rlds_bridge.index import published
 from rlds_bridge.index.fingerprint import fingerprint
 from rlds_bridge.index.layout import EMPTY, EPISODE, FILES, MANIFEST, REJECTED, VERSION, Layout
@@ -35,7 +35,7 @@ _MOST_THREADS = 16  # parsing holds the GIL, so more would only hold more episod
 
 
 def load_index(
-    folder: Folder,
+    folder: DatasetReader,
     recipe: Recipe,
     *,
     skip_bad: bool = False,
@@ -44,7 +44,7 @@ def load_index(
     ray: str | None = None,
 ) -> Index:
     """The index of every split. Of several processes that want it, one builds while the others wait."""
-    folder.look_up()
+    folder.prefetch_stats()
     job = Job(folder.schema, recipe, {video.path: at for at, video in enumerate(folder.videos)}, excluded, skip_bad)
     data = (str(folder.path.resolve()), folder.schema, folder.signature, [shard.stamp() for shard in folder.shards])
     target = cache_entry("index", folder.name, (VERSION, _work(recipe, excluded, by_source=False), data))
@@ -68,7 +68,7 @@ def load_index(
     return index
 
 
-def publish_index(index: Index, folder: Folder, recipe: Recipe, excluded: frozenset[int]) -> Location:
+def publish_index(index: Index, folder: DatasetReader, recipe: Recipe, excluded: frozenset[int]) -> Location:
     target = published.place(folder, _work(recipe, excluded, by_source=True))
     published.publish(index.folder, target)
     return target
@@ -80,7 +80,7 @@ def _work(recipe: Recipe, excluded: frozenset[int], *, by_source: bool) -> objec
     return fingerprint(parts, by_source=by_source), sorted(excluded)
 
 
-def _adopt(target: Path, folder: Folder, job: Job) -> Index | None:
+def _adopt(target: Path, folder: DatasetReader, job: Job) -> Index | None:
     source = published.place(folder, _work(job.recipe, job.excluded, by_source=True))
     if not (source / MANIFEST).exists():
         return None
@@ -103,7 +103,7 @@ def _open(target: Path) -> Index | None:
         return None
 
 
-def _build(target: Path, folder: Folder, job: Job, ray: str | None) -> Index:
+def _build(target: Path, folder: DatasetReader, job: Job, ray: str | None) -> Index:
     for shard in () if job.skip_bad else folder.shards:
         if wanted := [number for number in range(shard.count) if shard.first + number not in job.excluded]:
             shard.check(wanted)
@@ -143,7 +143,7 @@ def _build(target: Path, folder: Folder, job: Job, ray: str | None) -> Index:
     return Index(target)
 
 
-def _index_on_ray(stems: list[Path], folder: Folder, job: Job, address: str) -> None:
+def _index_on_ray(stems: list[Path], folder: DatasetReader, job: Job, address: str) -> None:
     pending = {at: shard for at, shard in enumerate(folder.shards) if not finished_part(stems[at])}
     results = run_units(functools.partial(part_as_bytes, job), pending, 1, address)
     for at, files in tqdm(results, printable(f"Indexing {folder.name} on Ray"), len(pending), unit=" shards"):
@@ -151,7 +151,7 @@ def _index_on_ray(stems: list[Path], folder: Folder, job: Job, address: str) -> 
             part_file(stems[at], name).write_bytes(content)
 
 
-def _index_shards(stems: list[Path], folder: Folder, job: Job) -> list[dict[str, Any]]:
+def _index_shards(stems: list[Path], folder: DatasetReader, job: Job) -> list[dict[str, Any]]:
     # Threads, not processes: a recipe may be a lambda, and the caller may be one rank of many.
     stopped, counting = threading.Event(), threading.Lock()
     total = sum(shard.count for shard in folder.shards)

@@ -17,8 +17,8 @@ from tqdm import tqdm
 from rlds_bridge.core.errors import DataError, require
 from rlds_bridge.core.text import printable
 from rlds_bridge.formats.lerobot.features import Feature
-from rlds_bridge.formats.lerobot.reader import LeRobotFolder
-from rlds_bridge.formats.lerobot.shard import RowShard, checksum
+from rlds_bridge.formats.lerobot.reader import LeRobotReader
+from rlds_bridge.formats.lerobot.shard import ParquetShard, checksum
 from rlds_bridge.formats.reader import SKIP_HINT
 from rlds_bridge.index.layout import FRAME_BITS, MANIFEST
 from rlds_bridge.index.rows import Blobs
@@ -52,11 +52,11 @@ class ItemTable:
         return ItemTable, (self.folder, self.features)
 
 
-def load_items(folder: LeRobotFolder, episodes: Sequence[int], skip_bad: bool) -> ItemTable:
+def load_items(folder: LeRobotReader, episodes: Sequence[int], skip_bad: bool) -> ItemTable:
     """`episodes` are positions, in rising order. Only their files are touched."""
     features, wanted = [*folder.description.features.values(), TASK], set(episodes)
     chosen = [(shard, [n for n in range(shard.count) if shard.first + n in wanted]) for shard in folder.shards]
-    parts = [(shard, numbers) for shard, numbers in chosen if numbers and isinstance(shard, RowShard)]
+    parts = [(shard, numbers) for shard, numbers in chosen if numbers and isinstance(shard, ParquetShard)]
     stamps = [(shard.stamp(numbers), numbers) for shard, numbers in parts]
     target = cache_entry(
         "items", folder.name, (_VERSION, str(folder.path.resolve()), folder.signature, stamps, skip_bad)
@@ -86,9 +86,9 @@ def _row_type(features: Sequence[Feature]) -> np.dtype[Any]:
 
 def _build(
     target: Path,
-    folder: LeRobotFolder,
+    folder: LeRobotReader,
     features: list[Feature],
-    parts: list[tuple[RowShard, list[int]]],
+    parts: list[tuple[ParquetShard, list[int]]],
     skip_bad: bool,
 ) -> None:
     shutil.rmtree(target, ignore_errors=True)

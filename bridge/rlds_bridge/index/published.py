@@ -10,7 +10,7 @@ import google_crc32c
 
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.parallel import in_order
-from rlds_bridge.formats.reader import Folder
+from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.index.layout import FILES, MANIFEST, VERSION
 from rlds_bridge.storage.cache import digest
 from rlds_bridge.storage.files import Location, location, read_json, read_ranges, size_of
@@ -21,7 +21,7 @@ _FOLDER = "rlds_bridge_index"
 _SAMPLED, _TAIL_BYTES, _CHUNK = 16, 4096, 8 << 20
 
 
-def place(folder: Folder, work: object) -> Location:
+def place(folder: DatasetReader, work: object) -> Location:
     """Named for the recipe and the data, by nothing that differs between machines or between copies."""
     files = list(dict.fromkeys(path for shard in folder.shards if shard.count for path in shard.files()))
     sampled = files[:: -(-len(files) // _SAMPLED) or 1]

@@ -16,7 +16,7 @@ from rlds_bridge.formats.mp4.video import Video
 from rlds_bridge.formats.rlds.columns import Column
 from rlds_bridge.formats.rlds.record import Record
 from rlds_bridge.index.layout import FRAME_BITS, ImageColumn, Layout
-from rlds_bridge.recipes.recipe import Standard
+from rlds_bridge.recipes.recipe import StandardizedEpisode
 from rlds_bridge.storage.files import Location
 
 _Ranges = tuple[Any, Any]
@@ -47,7 +47,7 @@ class Blobs:
 
 
 def to_rows(
-    standard: Standard, record: Record | None, columns: dict[str, Column], videos: Mapping[Location, int]
+    standard: StandardizedEpisode, record: Record | None, columns: dict[str, Column], videos: Mapping[Location, int]
 ) -> Rows:
     action, state = standard.action.values, standard.state.values
     require(action.ndim <= 3, f"an action is a vector or a chunk of vectors; found shape {action.shape[1:]}.")

@@ -11,7 +11,7 @@ import numpy as np
 
 from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.schema import Schema
-from rlds_bridge.formats.reader import Shard, Stored
+from rlds_bridge.formats.reader import Shard, StoredEpisode
 from rlds_bridge.formats.rlds.columns import Column, columns
 from rlds_bridge.index.layout import DAMAGED, EMPTY, EPISODE, EXCLUDED, FILES, REJECTED, USED, Layout
 from rlds_bridge.index.rows import Rows, to_rows
@@ -95,7 +95,7 @@ def agree(known: Layout | None, found: Layout, where: str) -> Layout:
     return found
 
 
-def _apply(job: Job, stored: Stored, by_key: dict[str, Column], where: str) -> tuple[int, Rows | None]:
+def _apply(job: Job, stored: StoredEpisode, by_key: dict[str, Column], where: str) -> tuple[int, Rows | None]:
     recipe, episode = job.recipe, stored.episode
     with recipe_errors(where):
         if recipe.keep is not None and len(episode) and not recipe.keep(episode):

@@ -19,7 +19,7 @@ PROVENANCE = "meta/rlds_bridge.json"
 _LOCK_SECONDS = 2  # a killed merge's janitor may still be at work
 
 
-class Workspace:
+class Staging:
     """Work with a `key` is kept after a failure, to be resumed. Work without one is removed, even after a kill."""
 
     def __init__(

@@ -15,7 +15,7 @@ from rlds_bridge.core.frames import object_array
 from rlds_bridge.core.schema import TensorSpec
 from rlds_bridge.core.tree import Tree, take
 from rlds_bridge.pipeline.decode import stored_images
-from rlds_bridge.pipeline.order import Numbers
+from rlds_bridge.pipeline.order import IntArray
 from rlds_bridge.pipeline.samples import Plan
 from rlds_bridge.pipeline.stream import Stream
 from rlds_bridge.pipeline.threads import Allocator, private_memory
@@ -93,7 +93,7 @@ class UndecodedDataset(OctoDataset):
 
     in_place = False
 
-    def batches(self, chunks: Iterable[Numbers], threads: int, allocate: Allocator = private_memory) -> Iterator[Tree]:
+    def batches(self, chunks: Iterable[IntArray], threads: int, allocate: Allocator = private_memory) -> Iterator[Tree]:
         for plan in self.plans(chunks):
             sample = plan.sample
             observation = {view.key: self._stored(plan, view) for view in self.mixture.views}

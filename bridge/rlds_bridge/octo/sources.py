@@ -13,7 +13,7 @@ from rlds_bridge.octo.oxe import standardize_oxe
 from rlds_bridge.octo.specs import ModuleSpec
 from rlds_bridge.octo.trajectories import AllOf, Standardize, uses_tensorflow
 from rlds_bridge.pipeline.config import Source
-from rlds_bridge.recipes.catalogue import RECIPES, under_any_name
+from rlds_bridge.recipes.catalogue import RECIPES, resolve_alias
 from rlds_bridge.recipes.recipe import Constant, Field, Recipe
 from rlds_bridge.storage.files import PathLike
 
@@ -66,7 +66,7 @@ def to_request(
         # Octo then normalises every dimension, whatever the recipe says of its gripper.
         action_normalization_mask = [True for part in recipe.action for _ in part.names or ()] or None
     if force_recompute_dataset_statistics and given is None:
-        load_index(open_folder(under_any_name(path), ignore_errors), recipe, skip_bad=ignore_errors, rebuild=True)
+        load_index(open_folder(resolve_alias(path), ignore_errors), recipe, skip_bad=ignore_errors, rebuild=True)
     method = getattr(action_proprio_normalization_type, "value", action_proprio_normalization_type)
     source = Source(
         path,
@@ -98,7 +98,7 @@ def _recipe(function: Any, proprio: str | None, language: str | None, path: str)
 
 
 def _schema_for(functions: Sequence[Any], path: str) -> Schema | None:
-    return open_folder(under_any_name(path)).schema if any(map(uses_tensorflow, functions)) else None
+    return open_folder(resolve_alias(path)).schema if any(map(uses_tensorflow, functions)) else None
 
 
 def _views(known: Mapping[str, str], asked: Mapping[str, str | None]) -> dict[str, str]:

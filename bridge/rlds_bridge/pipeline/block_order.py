@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.pipeline import stateless_random
-from rlds_bridge.pipeline.order import Numbers, Order, Positions, dealt
+from rlds_bridge.pipeline.order import IntArray, Order, Positions, dealt
 
 
 class _Visits(NamedTuple):
-    starts: Numbers  # within the epoch
-    slots: Numbers  # the first of each visit
-    laps: Numbers
+    starts: IntArray  # within the epoch
+    slots: IntArray  # the first of each visit
+    laps: IntArray
 
 
 class BlockOrder:
@@ -28,7 +28,7 @@ class BlockOrder:
         self._lanes, self._block = lanes, max(1, window // lanes)
         self._epochs: dict[int, _Visits] = {}
 
-    def positions(self, numbers: Numbers) -> Positions:
+    def positions(self, numbers: IntArray) -> Positions:
         size, lanes, block = self._order.size, self._lanes, self._block
         epochs, place = np.divmod(numbers, size)
         turn, lane = np.divmod(place, lanes)
@@ -61,7 +61,9 @@ class BlockOrder:
             self._epochs = {**dict(list(self._epochs.items())[-1:]), epoch: visits}
         return visits
 
-    def _visits_of(self, dataset: int, start: int, stop: int) -> tuple[NDArray[np.float64], Numbers, Numbers, Numbers]:
+    def _visits_of(
+        self, dataset: int, start: int, stop: int
+    ) -> tuple[NDArray[np.float64], IntArray, IntArray, IntArray]:
         """Those that make up a dataset's turns from `start` to `stop`, with their times from 0 to 1."""
         order, size = self._order, int(self._order.sizes[dataset])
         first, end = order.first_episodes[dataset : dataset + 2]

@@ -16,7 +16,7 @@ from rlds_bridge.pipeline.config import Pipeline
 from rlds_bridge.pipeline.sources import Member
 from rlds_bridge.pipeline.views import View
 from rlds_bridge.storage.files import Location, local_path, read_ahead, read_ranges
-from rlds_bridge.storage.range_cache import Pieces, Range
+from rlds_bridge.storage.range_cache import Range, RangeCache
 from rlds_bridge.storage.remote import Remote
 
 REMOTE_READ_AHEAD = 1024  # samples: a second or more of decoding, which outlasts a retry
@@ -33,7 +33,7 @@ class Wanted(NamedTuple):
     episode: Range | None
     """All of the episode's images of that view, if the order will soon want the others too."""
 
-    def read(self, pieces: Pieces | None) -> list[Any]:
+    def read(self, pieces: RangeCache | None) -> list[Any]:
         """Bytes, or a video's pixels. A blank has no bytes."""
         if not isinstance(self.source, Video):
             return _read(pieces, self.episode, self.source, self.ranges)
@@ -42,7 +42,7 @@ class Wanted(NamedTuple):
         decoded = iter(list(self.source.decode([frame for frame, size in self.ranges if size], read)))
         return [next(decoded) if size else b"" for _, size in self.ranges]
 
-    def announce(self, pieces: Pieces | None) -> None:
+    def announce(self, pieces: RangeCache | None) -> None:
         """Only a hint: the real read reports any fault."""
         path, wanted = self.source, [self.episode] if self.episode else [item for item in self.ranges if item[1]]
         if isinstance(path, Video):
@@ -63,18 +63,18 @@ class Wanted(NamedTuple):
 
 def open_pieces(
     members: Sequence[Member], views: Sequence[View], weights: NDArray[np.float64], pipeline: Pipeline
-) -> Pieces | None:
+) -> RangeCache | None:
     if not any(member.is_remote for member in members):
         return None
     if cache := pipeline.disk_cache:
-        return Pieces(local_path(cache.path), int(cache.gigabytes * 1e9))
+        return RangeCache(local_path(cache.path), int(cache.gigabytes * 1e9))
     steps = float(REMOTE_READ_AHEAD)
     if blocks := pipeline.blocks:
         steps += blocks.window / math.gcd(blocks.lanes, int(os.environ.get("WORLD_SIZE", "1")))
     sizes = [
         _bytes_per_sample(member, [view.columns[at] for view in views], pipeline) for at, member in enumerate(members)
     ]
-    return Pieces(None, max(_LEAST_SPOOL, int(_WINDOWS_KEPT * steps * (weights @ sizes))))
+    return RangeCache(None, max(_LEAST_SPOOL, int(_WINDOWS_KEPT * steps * (weights @ sizes))))
 
 
 def _bytes_per_sample(member: Member, columns: Sequence[Any], pipeline: Pipeline) -> float:
@@ -83,7 +83,7 @@ def _bytes_per_sample(member: Member, columns: Sequence[Any], pipeline: Pipeline
     return per_step * member.lengths.sum() / max(1, member.kept.clip(0, pipeline.subsample_length).sum())
 
 
-def _read(pieces: Pieces | None, piece: Range | None, path: Location, ranges: Sequence[Range]) -> list[bytes]:
+def _read(pieces: RangeCache | None, piece: Range | None, path: Location, ranges: Sequence[Range]) -> list[bytes]:
     if not (pieces and isinstance(path, Remote)):
         return read_ranges(path, ranges)
     if piece:

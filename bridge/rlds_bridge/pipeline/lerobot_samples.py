@@ -19,7 +19,7 @@ from rlds_bridge.images.planar import to_unit_planes
 from rlds_bridge.index.frame_table import ItemTable
 from rlds_bridge.index.layout import split_frame
 from rlds_bridge.pipeline import stateless_random
-from rlds_bridge.pipeline.order import Numbers, Order
+from rlds_bridge.pipeline.order import IntArray, Order
 from rlds_bridge.pipeline.threads import READ_AHEAD, Allocator, painted
 from rlds_bridge.storage.files import read_ranges
 
@@ -30,7 +30,7 @@ class Items:
     table: ItemTable
     videos: Sequence[Video]
     order: Order
-    offsets: Mapping[str, Numbers]
+    offsets: Mapping[str, IntArray]
     """By feature, the rows wanted, counted from the item's."""
     transform: Callable[[torch.Tensor], torch.Tensor] | None
     shuffled: bool
@@ -54,14 +54,14 @@ class Items:
             "shuffle": self.shuffled,
         }
 
-    def batches(self, chunks: Iterable[Numbers], threads: int, allocate: Allocator) -> Iterator[Tree]:
+    def batches(self, chunks: Iterable[IntArray], threads: int, allocate: Allocator) -> Iterator[Tree]:
         for batch in painted(iter(chunks), lambda n: _Canvas(self, n, allocate), lambda _: None, threads, READ_AHEAD):
             numbers = batch.pop(_NUMBERS)
             if self.transform:
                 self._transform(batch, numbers)
             yield batch
 
-    def _transform(self, batch: Tree, numbers: Numbers) -> None:
+    def _transform(self, batch: Tree, numbers: IntArray) -> None:
         """In the caller's thread, with torch's one generator seeded for each item and then put back."""
         assert self.transform
         cameras = [feature.name for feature in self.table.features if feature.is_camera and not feature.depth_unit]
@@ -78,7 +78,7 @@ _NUMBERS = "<numbers>"
 
 
 class _Canvas:
-    def __init__(self, items: Items, numbers: Numbers, allocate: Allocator) -> None:
+    def __init__(self, items: Items, numbers: IntArray, allocate: Allocator) -> None:
         self._items, self._count = items, len(numbers)
         _, episode, step = items.order.passes(numbers, items.shuffled)
         first, last = items.order.starts[episode], items.order.starts[episode + 1] - 1

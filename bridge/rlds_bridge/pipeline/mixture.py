@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 from rlds_bridge.core.errors import require
 from rlds_bridge.core.text import printable
 from rlds_bridge.formats.exclusions import read_exclusions
-from rlds_bridge.formats.reader import Folder
+from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.formats.registry import open_folders
 from rlds_bridge.pipeline.config import Pipeline, Source
 from rlds_bridge.pipeline.fetch import open_pieces
 from rlds_bridge.pipeline.order import Order
 from rlds_bridge.pipeline.sources import Member
 from rlds_bridge.pipeline.views import resolve
-from rlds_bridge.recipes.catalogue import under_any_name
+from rlds_bridge.recipes.catalogue import resolve_alias
 
 
 class Mixture:
@@ -27,7 +27,7 @@ class Mixture:
 
     def __init__(self, pipeline: Pipeline, *, train: bool, like_octo: bool = False) -> None:
         sources = pipeline.sources
-        folders = open_folders((under_any_name(source.path), source.skip_bad) for source in sources)
+        folders = open_folders((resolve_alias(source.path), source.skip_bad) for source in sources)
         names = [source.name or folder.name for source, folder in zip(sources, folders, strict=True)]
         require(len(set(names)) == len(names), f"Two sources share a name: {names}. Give each its own name=.")
         self.train, self.like_octo = train, like_octo
@@ -93,9 +93,9 @@ class Mixture:
         self.weights = weights / weights.sum()
 
 
-def _exclusions(sources: Sequence[Source], folders: Sequence[Folder]) -> list[frozenset[int]]:
+def _exclusions(sources: Sequence[Source], folders: Sequence[DatasetReader]) -> list[frozenset[int]]:
     """A list that several sources share need only be about one of them."""
-    found: dict[Folder, frozenset[int]] = {}
+    found: dict[DatasetReader, frozenset[int]] = {}
     for path in {source.exclude for source in sources}:
         sharing = [folder for source, folder in zip(sources, folders, strict=True) if source.exclude == path]
         found.update(zip(sharing, read_exclusions(path, sharing), strict=True))

@@ -8,16 +8,16 @@ from numpy.typing import NDArray
 
 from rlds_bridge.pipeline import stateless_random
 
-Numbers = NDArray[np.int64]
+IntArray = NDArray[np.int64]
 
 _BLOCK = 1024  # mixture shares are exact, to a sample or two, over each run of this many numbers
 _BITS = 30  # the precision of a share; products with it stay inside 63 bits
 
 
 class Positions(NamedTuple):
-    dataset: Numbers
-    episode: Numbers  # counts that dataset's episodes as they were given to `Order`
-    step: Numbers
+    dataset: IntArray
+    episode: IntArray  # counts that dataset's episodes as they were given to `Order`
+    step: IntArray
 
 
 class Order:
@@ -27,7 +27,7 @@ class Order:
     each pass. Every dataset goes through all its slots before any comes again.
     """
 
-    def __init__(self, lengths: Sequence[Numbers], seed: int, limit: int | None = None) -> None:
+    def __init__(self, lengths: Sequence[IntArray], seed: int, limit: int | None = None) -> None:
         self._seed = seed
         self._lengths = np.concatenate(lengths).astype(np.int32)
         self._limit = limit or int(self._lengths.max())
@@ -42,14 +42,14 @@ class Order:
         marks = np.arange(0, self.size + self._stride, self._stride)
         self._guide = (np.searchsorted(self.starts[:-1], marks, side="right") - 1).astype(np.int32)
 
-    def passes(self, numbers: Numbers, shuffle: bool) -> Positions:
+    def passes(self, numbers: IntArray, shuffle: bool) -> Positions:
         """Every slot of every dataset once in each run of `size` numbers."""
         lap, slot = np.divmod(numbers, self.size)
         if shuffle:
             slot = stateless_random.permute(slot, self.size, stateless_random.key(self._seed, "pass", lap))
         return self.locate(slot, lap)
 
-    def mixture(self, numbers: Numbers, weights: NDArray[np.float64], shuffle: bool) -> Positions:
+    def mixture(self, numbers: IntArray, weights: NDArray[np.float64], shuffle: bool) -> Positions:
         """Datasets in proportion to `weights`, each going round at its own pace."""
         if shuffle:
             block, place = np.divmod(numbers, _BLOCK)
@@ -64,7 +64,7 @@ class Order:
             )
         return self.locate(self._first_slots[dataset] + slot, lap)
 
-    def locate(self, slot: Numbers, lap: Numbers) -> Positions:
+    def locate(self, slot: IntArray, lap: IntArray) -> Positions:
         mark = slot // self._stride
         low, high = self._guide[mark].astype(np.int64), self._guide[mark + 1].astype(np.int64)
         while (low < high).any():
@@ -79,7 +79,7 @@ class Order:
         return Positions(dataset, low - self.first_episodes[dataset], step)
 
 
-def dealt(count: int, weights: NDArray[np.float64]) -> Numbers:
+def dealt(count: int, weights: NDArray[np.float64]) -> IntArray:
     """How many of the first `count` numbers go to each dataset."""
     counts = np.zeros(len(weights), np.int64)
     for candidate in np.flatnonzero(weights).tolist():
@@ -91,7 +91,7 @@ def _share(weights: NDArray[np.float64], candidate: int) -> int:
     return max(1, round(float(weights[candidate] / weights[candidate:].sum()) * 2**_BITS))
 
 
-def _deal(numbers: Numbers, weights: NDArray[np.float64]) -> tuple[Numbers, Numbers]:
+def _deal(numbers: IntArray, weights: NDArray[np.float64]) -> tuple[IntArray, IntArray]:
     """The dataset of each number, and how many earlier numbers went to it.
 
     The first dataset takes its share, evenly spaced. The rest are renumbered and dealt on likewise.

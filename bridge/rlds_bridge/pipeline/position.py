@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from rlds_bridge.core.errors import ConfigError, require
-from rlds_bridge.pipeline.order import Numbers
+from rlds_bridge.pipeline.order import IntArray
 from rlds_bridge.pipeline.sharding import Reader
 
 STATE_VERSION = 1
@@ -40,7 +40,7 @@ class Cursor:
         self._restored: Mapping[str, Any] | None = None  # what StatefulDataLoader gave this worker
         self.taken = 0
 
-    def begin(self, reader: Reader, in_worker: bool, chunk_size: int) -> Iterator[Numbers]:
+    def begin(self, reader: Reader, in_worker: bool, chunk_size: int) -> Iterator[IntArray]:
         epoch, position, _ = self._shared[:_FINISHED].tolist()
         self.taken = 0
         if restored := self._restored:

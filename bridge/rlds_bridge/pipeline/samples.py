@@ -11,7 +11,7 @@ from rlds_bridge.core.tree import Tree, take
 from rlds_bridge.images import augment
 from rlds_bridge.pipeline import stateless_random
 from rlds_bridge.pipeline.mixture import Mixture
-from rlds_bridge.pipeline.order import Numbers, Positions
+from rlds_bridge.pipeline.order import IntArray, Positions
 from rlds_bridge.pipeline.sources import Member
 from rlds_bridge.pipeline.windows import action_window, chunk, uniform_goals
 
@@ -25,7 +25,7 @@ class Plan:
 
     A size of 0 is a blank. An offset `~n` is byte n of the index's blobs.
     """
-    shards: Numbers
+    shards: IntArray
 
     def __len__(self) -> int:
         return len(self.shards)
@@ -34,13 +34,13 @@ class Plan:
         return Plan(take(self.sample, rows), take(self.images, rows), self.shards[rows])
 
 
-def plan(mixture: Mixture, numbers: Numbers, positions: Positions, by_episode: bool = False) -> Plan:
+def plan(mixture: Mixture, numbers: IntArray, positions: Positions, by_episode: bool = False) -> Plan:
     """With `by_episode`, each view also has the range of all its `episode`'s images."""
     return _Planner(mixture, numbers, positions, by_episode).plan()
 
 
 class _Planner:
-    def __init__(self, mixture: Mixture, numbers: Numbers, positions: Positions, by_episode: bool) -> None:
+    def __init__(self, mixture: Mixture, numbers: IntArray, positions: Positions, by_episode: bool) -> None:
         self._mixture, self._pipeline, self._numbers = mixture, mixture.pipeline, numbers
         self._dataset, self._episode, self._step = positions
         self._groups = [(int(d), np.flatnonzero(self._dataset == d)) for d in np.unique(self._dataset)]
@@ -100,13 +100,13 @@ class _Planner:
         }
         return Plan(sample, images, self._shard)
 
-    def _members(self) -> Iterator[tuple[int, Member, Numbers]]:
+    def _members(self) -> Iterator[tuple[int, Member, IntArray]]:
         return ((dataset, self._mixture.members[dataset], rows) for dataset, rows in self._groups)
 
     def _draw(self, purpose: str, *axes: Any) -> NDArray[np.float64]:
         return stateless_random.uniform(self._pipeline.seed, purpose, *axes, self._numbers)
 
-    def _gather(self, member: Member, column: str, rows: Numbers, steps: Numbers) -> NDArray[Any]:
+    def _gather(self, member: Member, column: str, rows: IntArray, steps: IntArray) -> NDArray[Any]:
         first = self._first_row[rows].reshape(-1, *[1] * (steps.ndim - 1))
         return member.index.steps[column][first + steps[rows]]
 
@@ -130,7 +130,7 @@ class _Planner:
                     texts[row] = variants[at - 1].encode()
         return texts
 
-    def _actions(self, history: Numbers, chunks: Numbers) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+    def _actions(self, history: IntArray, chunks: IntArray) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
         action = np.zeros((*chunks.shape, self._mixture.action_dim), np.float32)
         has_dimension = np.zeros((self._count, self._mixture.action_dim), bool)
         for _, member, rows in self._members():
@@ -141,7 +141,7 @@ class _Planner:
             action[rows, ..., :width], has_dimension[rows, :width] = values[:, :, : chunks.shape[2]], True
         return action, has_dimension
 
-    def _action_window(self, goal: Numbers, future: int) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+    def _action_window(self, goal: IntArray, future: int) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
         """Past the goal, dimensions that are normalised are zero, and the others, such as a gripper's, stay."""
         steps, is_real, past_goal = action_window(self._step, goal, self._pipeline.window, future)
         action, has_dimension = self._actions(steps, steps[..., None])
@@ -152,7 +152,7 @@ class _Planner:
         action[past_goal[..., None, None] & relative[:, None, None]] = 0
         return action[:, :, 0], is_real[..., None] & has_dimension[:, None]
 
-    def _proprio(self, steps: Numbers) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+    def _proprio(self, steps: IntArray) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
         proprio, present = (
             np.zeros((*steps.shape, self._mixture.proprio_dim), np.float32),
             np.zeros(steps.shape, bool),
@@ -163,7 +163,7 @@ class _Planner:
                 proprio[rows, :, : values.shape[-1]], present[rows] = values, True
         return proprio, present
 
-    def _images(self, steps: Numbers, shows_goal: NDArray[np.bool_]) -> Tree:
+    def _images(self, steps: IntArray, shows_goal: NDArray[np.bool_]) -> Tree:
         views = self._mixture.views
         count = steps.shape[1]
         if self._by_episode:
@@ -192,7 +192,7 @@ class _Planner:
                 images[view.key]["episode"] = np.column_stack([start, stop - start])
         return images
 
-    def _drop_cameras(self, sizes: Numbers) -> None:
+    def _drop_cameras(self, sizes: IntArray) -> None:
         if not (dropout := self._pipeline.image_dropout):
             return
         cameras = np.arange(len(sizes))[:, None]

@@ -13,7 +13,7 @@ import torch
 
 from rlds_bridge.core.cpus import usable_cores
 from rlds_bridge.core.errors import require
-from rlds_bridge.pipeline.order import Numbers
+from rlds_bridge.pipeline.order import IntArray
 
 
 class Ranks(NamedTuple):
@@ -28,7 +28,7 @@ class Reader(NamedTuple):
     workers: int
     turn: int  # how many of the rank's items a worker takes before the next worker's turn
 
-    def chunks(self, start: int, stop: int | None, size: int, skip: int = 0, joined: int = 0) -> Iterator[Numbers]:
+    def chunks(self, start: int, stop: int | None, size: int, skip: int = 0, joined: int = 0) -> Iterator[IntArray]:
         """This reader's item numbers from `start` on, `size` at a time, without the first `skip`.
 
         The last `joined` numbers, which are too few for every rank to have one, go with the chunk before.

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.core.errors import DataError, choices, require
-from rlds_bridge.formats.reader import SKIP_HINT, Folder
+from rlds_bridge.formats.reader import SKIP_HINT, DatasetReader
 from rlds_bridge.index.build import load_index
 from rlds_bridge.index.layout import DAMAGED, EMPTY, EXCLUDED, REJECTED, ImageColumn
 from rlds_bridge.index.statistics import Statistics, VectorStatistics, flat_dimensions
 from rlds_bridge.pipeline.config import Pipeline, Source
-from rlds_bridge.pipeline.order import Numbers
+from rlds_bridge.pipeline.order import IntArray
 from rlds_bridge.recipes.catalogue import bgr_keys
 from rlds_bridge.recipes.infer import default_recipe
 from rlds_bridge.recipes.recipe import Dimension
@@ -33,7 +33,7 @@ class Member:
     def __init__(
         self,
         source: Source,
-        folder: Folder,
+        folder: DatasetReader,
         excluded: frozenset[int],
         pipeline: Pipeline,
         *,
@@ -88,7 +88,7 @@ class Member:
             raise DataError(f"{self.name} has no {key!r}, its recipe's view {view!r}. {choices(key, keys)}")
         return len(layout.language) + keys.index(key), layout.images[keys.index(key)]
 
-    def shard_of(self, episodes: Numbers) -> Numbers:
+    def shard_of(self, episodes: IntArray) -> IntArray:
         return np.searchsorted(self._shard_starts, self.numbers[episodes], side="right") - 1
 
     def where(self, number: int) -> str:
@@ -143,7 +143,7 @@ class Member:
                 warnings.warn(message, stacklevel=2)
         return given
 
-    def _filter(self, numbers: Numbers, pipeline: Pipeline) -> Numbers:
+    def _filter(self, numbers: IntArray, pipeline: Pipeline) -> IntArray:
         def drop(reason: str, unwanted: NDArray[np.bool_]) -> None:
             nonlocal numbers
             if unwanted.any():
@@ -191,7 +191,7 @@ def _rounded(exact: VectorStatistics, values: NDArray[np.float32]) -> VectorStat
     return replace(exact, mean=np.where(flat, exact.mean, mean), std=np.where(flat, exact.std, std))
 
 
-def _split(source: Source, folder: Folder, train: bool) -> str:
+def _split(source: Source, folder: DatasetReader, train: bool) -> str:
     has_val = bool(folder.spans.get("val"))
     if train:
         return source.split or ("train" if has_val else "train[:95%]")
@@ -202,5 +202,5 @@ def _split(source: Source, folder: Folder, train: bool) -> str:
     return source.validation_split or ("val" if has_val else "train[95%:]")
 
 
-def _starts(sizes: NDArray[Any]) -> Numbers:
+def _starts(sizes: NDArray[Any]) -> IntArray:
     return np.cumsum(sizes, dtype=np.int64) - sizes

@@ -14,7 +14,7 @@ from rlds_bridge.pipeline.block_order import BlockOrder
 from rlds_bridge.pipeline.decode import Announcer, Canvas
 from rlds_bridge.pipeline.fetch import REMOTE_READ_AHEAD
 from rlds_bridge.pipeline.mixture import Mixture
-from rlds_bridge.pipeline.order import Numbers
+from rlds_bridge.pipeline.order import IntArray
 from rlds_bridge.pipeline.samples import Plan, plan
 from rlds_bridge.pipeline.threads import READ_AHEAD, Allocator, painted, private_memory
 
@@ -49,7 +49,7 @@ class Stream:
         blocks = mixture.pipeline.blocks if self._blocks else None
         return {"seed": mixture.pipeline.seed, "datasets": datasets, "blocks": blocks and asdict(blocks), **mode}
 
-    def batches(self, chunks: Iterable[Numbers], threads: int, allocate: Allocator = private_memory) -> Iterator[Tree]:
+    def batches(self, chunks: Iterable[IntArray], threads: int, allocate: Allocator = private_memory) -> Iterator[Tree]:
         """One batch for each chunk of item numbers. With no `threads`, the caller's does the work."""
         mixture, ahead = self.mixture, REMOTE_READ_AHEAD if self.mixture.pieces else READ_AHEAD
         if mixture.pieces and not self._by_episode and not mixture.pipeline.disk_cache:
@@ -65,8 +65,8 @@ class Stream:
             ahead,
         )
 
-    def plans(self, chunks: Iterable[Numbers]) -> Iterator[Plan]:
-        block: list[Numbers] = []
+    def plans(self, chunks: Iterable[IntArray]) -> Iterator[Plan]:
+        block: list[IntArray] = []
         count = 0
         for chunk in chunks:
             block.append(self._samples_of(chunk) if self.whole_episodes else chunk)
@@ -91,7 +91,7 @@ class Stream:
         in_turn = self.whole_episodes or not self.shuffled
         return bool(self._blocks or (in_turn and self.mixture.pieces))
 
-    def _samples_of(self, chunk: Numbers) -> Numbers:
+    def _samples_of(self, chunk: IntArray) -> IntArray:
         order = self.mixture.order
         lap, episode = np.divmod(chunk, self.size)
         if self.shuffled:
@@ -100,7 +100,7 @@ class Stream:
             )
         return lap[0] * order.size + np.arange(order.starts[episode[0]], order.starts[episode[0] + 1])
 
-    def _plan_block(self, chunks: list[Numbers]) -> Iterator[Plan]:
+    def _plan_block(self, chunks: list[IntArray]) -> Iterator[Plan]:
         numbers, order = np.concatenate(chunks), self.mixture.order
         if self._blocks:
             positions = self._blocks.positions(numbers)

@@ -5,24 +5,24 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rlds_bridge.pipeline.order import Numbers
+from rlds_bridge.pipeline.order import IntArray
 
 
 class Chunks(NamedTuple):
-    history: Numbers  # (samples, window); before the episode's start, its first step
+    history: IntArray  # (samples, window); before the episode's start, its first step
     history_is_real: NDArray[np.bool_]
-    actions: Numbers  # (samples, window, horizon); past the episode's end, its last step
+    actions: IntArray  # (samples, window, horizon); past the episode's end, its last step
     completed: NDArray[np.bool_]
     action_is_real: NDArray[np.bool_]
 
 
-def uniform_goals(step: Numbers, length: Numbers, max_distance: int | None, draw: NDArray[np.float64]) -> Numbers:
+def uniform_goals(step: IntArray, length: IntArray, max_distance: int | None, draw: NDArray[np.float64]) -> IntArray:
     """A step from this one on, each as likely, and fewer than `max_distance` steps ahead."""
     choices = length - step if max_distance is None else np.minimum(length - step, max_distance)
     return step + (draw * choices).astype(np.int64)
 
 
-def chunk(step: Numbers, length: Numbers, goal: Numbers, window: int, horizon: int, *, like_octo: bool) -> Chunks:
+def chunk(step: IntArray, length: IntArray, goal: IntArray, window: int, horizon: int, *, like_octo: bool) -> Chunks:
     """The task is completed from the goal's step on, and actions are real up to and including it."""
     unclamped = step[:, None] + np.arange(1 - window, 1)
     history = np.maximum(unclamped, 0)
@@ -37,8 +37,8 @@ def chunk(step: Numbers, length: Numbers, goal: Numbers, window: int, horizon: i
 
 
 def action_window(
-    step: Numbers, goal: Numbers, window: int, future: int
-) -> tuple[Numbers, NDArray[np.bool_], NDArray[np.bool_]]:
+    step: IntArray, goal: IntArray, window: int, future: int
+) -> tuple[IntArray, NDArray[np.bool_], NDArray[np.bool_]]:
     """OpenVLA's one run of actions: their steps, which are real, and which are past the goal."""
     unclamped = step[:, None] + np.arange(1 - window, 1 + future)
     past_goal = unclamped > goal[:, None]

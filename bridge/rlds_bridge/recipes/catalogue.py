@@ -7,9 +7,9 @@ from typing import Literal, TypeAlias
 
 from rlds_bridge.core.schema import ImageSpec
 from rlds_bridge.core.tree import flatten
-from rlds_bridge.formats.reader import Folder
+from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.formats.registry import is_dataset
-from rlds_bridge.recipes.entry import Entry
+from rlds_bridge.recipes.entry import CatalogEntry
 from rlds_bridge.recipes.magic_soup import SOUP
 from rlds_bridge.recipes.octo_extra import OTHERS
 from rlds_bridge.recipes.openvla import ADDED
@@ -18,7 +18,7 @@ from rlds_bridge.storage.files import Location, PathLike, location
 
 Variant: TypeAlias = Literal["octo", "openvla"]
 VARIANTS = ("octo", "openvla")
-ENTRIES: Mapping[str, Entry] = {**SOUP, **OTHERS, **ADDED}
+ENTRIES: Mapping[str, CatalogEntry] = {**SOUP, **OTHERS, **ADDED}
 _BY_ANY_NAME = {name: entry for own, entry in ENTRIES.items() for name in (own, *entry.aliases)}
 RECIPES: Mapping[str, Recipe] = MappingProxyType(_BY_ANY_NAME)
 
@@ -26,7 +26,7 @@ _BRIDGES = ("bridge_dataset", "bridge_orig", "bridge", "bridge_oxe")
 _PREPARED = ImageSpec((256, 256, 3), "uint8", "jpeg")  # what Octo's download script makes of every camera
 
 
-def built_in(folder: Folder, variant: Variant = "octo") -> Entry | None:
+def built_in(folder: DatasetReader, variant: Variant = "octo") -> CatalogEntry | None:
     """By the dataset's name, unless we wrote it. Bridge has two schemas under its names, so there that decides."""
     if folder.format != "rlds" or folder.recorded or (name := folder.name) not in _BY_ANY_NAME:
         return None
@@ -36,13 +36,13 @@ def built_in(folder: Folder, variant: Variant = "octo") -> Entry | None:
     return _BY_ANY_NAME[name].for_openvla() if variant == "openvla" else _BY_ANY_NAME[name]
 
 
-def stored_rate(folder: Folder) -> float | None:
+def stored_rate(folder: DatasetReader) -> float | None:
     """Steps per second, before any recipe's transform."""
     entry = built_in(folder)
     return folder.rate or (entry.stored_rate or entry.rate if entry else None)
 
 
-def under_any_name(path: PathLike) -> Location:
+def resolve_alias(path: PathLike) -> Location:
     """`path`, or if that is absent, the folder beside it that has another of the dataset's names."""
     given = location(path)
     if given.name not in _BY_ANY_NAME or is_dataset(given):
@@ -56,7 +56,7 @@ def under_any_name(path: PathLike) -> Location:
     return given
 
 
-def bgr_keys(folder: Folder, recipe: Recipe, asked: bool | None) -> frozenset[str]:
+def bgr_keys(folder: DatasetReader, recipe: Recipe, asked: bool | None) -> frozenset[str]:
     """The cameras whose red and blue are to be swapped."""
     if asked is not None:
         return frozenset((recipe.bgr or recipe.cameras.values()) if asked else ())

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import DataError, choices, require
 from rlds_bridge.core.text import as_text
-from rlds_bridge.recipes.entry import Entry
+from rlds_bridge.recipes.entry import CatalogEntry
 from rlds_bridge.recipes.fields import INSTRUCTION, RPY, XYZ, delta, gripper, inverted, joints
 from rlds_bridge.recipes.recipe import Field, Recipe
 from rlds_bridge.storage.files import PathLike, location, parse_json, read_whole
@@ -41,7 +41,7 @@ def droid_recipe(
     require(action_space in _SPACES, f"DROID has no action space {action_space!r}. {choices(action_space, _SPACES)}")
     is_joints, stored = action_space.startswith("joint"), "action_dict/gripper_position"
     opening = Field(stored, "gripper_closed") if is_joints else gripper(stored, convert=inverted)
-    return Entry(
+    return CatalogEntry(
         robot="Franka",
         rate=15,
         keep=_succeeded if success_only else None,

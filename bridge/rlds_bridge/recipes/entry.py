@@ -10,7 +10,7 @@ _OPENVLA_STATE = 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entry(Recipe):
+class CatalogEntry(Recipe):
     notes: str = field(default="", repr=False)
     """Known defects and surprises."""
     stored_rate: float | None = None
@@ -20,7 +20,7 @@ class Entry(Recipe):
     openvla: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """What OpenVLA does otherwise, beyond its general rules."""
 
-    def for_openvla(self) -> "Entry":
+    def for_openvla(self) -> "CatalogEntry":
         """OpenVLA keeps every instruction, and pads the state to eight dimensions with the gripper last."""
         general = {"language": self.language or "*language_instruction", "state": _padded(self.state)}
         return replace(self, **{**general, **self.openvla})

@@ -9,19 +9,19 @@ from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import require
 from rlds_bridge.core.schema import ImageSpec, TensorSpec
 from rlds_bridge.core.tree import flatten, take
-from rlds_bridge.formats.reader import Folder
+from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.recipes.catalogue import Variant, built_in
 from rlds_bridge.recipes.recipe import Field, Recipe
 
 LANGUAGE_KEYS = ("language_instruction", "natural_language_instruction", "language_text", "instruction", "task")
 
 
-def default_recipe(folder: Folder, variant: Variant = "octo") -> Recipe:
+def default_recipe(folder: DatasetReader, variant: Variant = "octo") -> Recipe:
     """The catalogue's, or else one that takes the schema at its word."""
     return built_in(folder, variant) or inferred_recipe(folder)
 
 
-def without_actionless_end(episode: Episode) -> Episode:
+def drop_final_observation(episode: Episode) -> Episode:
     """Recorders keep the final observation in a last step whose action is zeros, which nobody took."""
     steps = episode.steps
     # envlogger does not set `is_last` on an episode that a reset cut short, but does zero the discount.
@@ -33,7 +33,7 @@ def without_actionless_end(episode: Episode) -> Episode:
     return Episode(take(steps, slice(-1)), episode.metadata)
 
 
-def inferred_recipe(folder: Folder) -> Recipe:
+def inferred_recipe(folder: DatasetReader) -> Recipe:
     specs = dict(sorted(flatten(folder.schema.steps).items()))
     observed = _under("observation", specs)
     if folder.from_lerobot and "observation/state" in observed:  # LeRobot says what its state is
@@ -49,7 +49,7 @@ def inferred_recipe(folder: Folder) -> Recipe:
     depth += [key for key, spec in observed.items() if "depth" in key and len(getattr(spec, "shape", ())) == 2]
     texts = [key for key, spec in specs.items() if isinstance(spec, TensorSpec) and spec.dtype == "string"]
     return Recipe(
-        transform=None if folder.from_lerobot else without_actionless_end,
+        transform=None if folder.from_lerobot else drop_final_observation,
         rate=folder.rate,
         robot=folder.robot,
         action=action,

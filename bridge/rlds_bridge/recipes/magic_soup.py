@@ -3,7 +3,7 @@
 Where Octo leaves an instruction out as uninformative, so does the recipe.
 """
 
-from rlds_bridge.recipes.entry import Entry, padding
+from rlds_bridge.recipes.entry import CatalogEntry, padding
 from rlds_bridge.recipes.fields import (
     ARM_AND_GRIPPER,
     AXIS_ANGLE,
@@ -39,7 +39,7 @@ _AUSTIN_ACTION = (DELTA_POSE, gripper("action", convert=clipped_and_inverted))
 _BOTH = tuple(FRONT_AND_WRIST.values())
 
 SOUP = {
-    "fractal20220817_data": Entry(
+    "fractal20220817_data": CatalogEntry(
         robot="Google Robot",
         rate=3,
         cameras=FRONT,
@@ -50,7 +50,7 @@ SOUP = {
         ),
         language=OBSERVED_INSTRUCTION,
     ),
-    "kuka": Entry(
+    "kuka": CatalogEntry(
         robot="Kuka iiwa",
         rate=10,
         keep=succeeded,
@@ -62,7 +62,7 @@ SOUP = {
         ),
         notes="Most episodes are failed grasps, and are left out.",
     ),
-    "bridge_dataset": Entry(
+    "bridge_dataset": CatalogEntry(
         robot="WidowX",
         rate=5,
         transform=ReachedMotion(),
@@ -73,7 +73,7 @@ SOUP = {
         notes="The action is the motion between states, so the last step goes.",
         openvla={"transform": ReachedMotion(first=1)},
     ),
-    "taco_play": Entry(
+    "taco_play": CatalogEntry(
         robot="Franka",
         rate=15,
         cameras={"primary": "observation/rgb_static", "wrist": "observation/rgb_gripper"},
@@ -93,7 +93,7 @@ SOUP = {
             )
         },
     ),
-    "jaco_play": Entry(
+    "jaco_play": CatalogEntry(
         robot="Jaco 2",
         rate=10,
         cameras={**FRONT, "wrist": "observation/image_wrist"},
@@ -108,34 +108,34 @@ SOUP = {
             )
         },
     ),
-    "berkeley_cable_routing": Entry(
+    "berkeley_cable_routing": CatalogEntry(
         robot="Franka",
         rate=10,
         cameras={**FRONT, "secondary": "observation/top_image", "wrist": "observation/wrist45_image"},
         action=(TRANSLATION, ROTATION, Constant(GRIPPER, 0, normalize=False)),
         state=(Field("observation/robot_state", joints(7)),),
     ),
-    "roboturk": Entry(
+    "roboturk": CatalogEntry(
         robot="Sawyer",
         rate=10,
         cameras={"primary": "observation/front_rgb"},
         action=(TRANSLATION, ROTATION, gripper(CLOSEDNESS, convert=clipped_and_inverted)),
         notes="`is_last` is never set.",
     ),
-    "nyu_door_opening_surprising_effectiveness": Entry(
+    "nyu_door_opening_surprising_effectiveness": CatalogEntry(
         robot="Hello Stretch",
         rate=3,
         cameras={"wrist": "observation/image"},
         action=_RT1_ACTION,
     ),
-    "viola": Entry(
+    "viola": CatalogEntry(
         robot="Franka",
         rate=20,
         cameras={"primary": "observation/agentview_rgb", "wrist": "observation/eye_in_hand_rgb"},
         action=(TRANSLATION, ROTATION, gripper(CLOSEDNESS, convert=clipped_and_inverted)),
         state=(Field("observation/joint_states", joints(7)), Field("observation/gripper_states", GRIPPER)),
     ),
-    "berkeley_autolab_ur5": Entry(
+    "berkeley_autolab_ur5": CatalogEntry(
         robot="UR5",
         rate=5,
         transform=name_depth,
@@ -146,14 +146,14 @@ SOUP = {
         language=OBSERVED_INSTRUCTION,
         bgr=["observation/hand_image"],
     ),
-    "toto": Entry(
+    "toto": CatalogEntry(
         robot="Franka",
         rate=30,
         cameras=FRONT,
         action=(TRANSLATION, ROTATION, gripper("action/open_gripper")),
         state=(Field(STATE, joints(7)),),
     ),
-    "language_table": Entry(
+    "language_table": CatalogEntry(
         robot="xArm",
         rate=10,
         transform=text_from_codes,
@@ -166,7 +166,7 @@ SOUP = {
         state=(Field("observation/effector_translation", ("x", "y")),),
         language=INSTRUCTION,
     ),
-    "stanford_hydra_dataset_converted_externally_to_rlds": Entry(
+    "stanford_hydra_dataset_converted_externally_to_rlds": CatalogEntry(
         robot="Franka",
         rate=10,
         cameras=FRONT_AND_WRIST,
@@ -174,14 +174,14 @@ SOUP = {
         state=(Field(STATE, XYZ + RPY + GRIPPER, columns=(0, 1, 2, 7, 8, 9, -3)),),
         bgr=_BOTH,
     ),
-    "austin_buds_dataset_converted_externally_to_rlds": Entry(
+    "austin_buds_dataset_converted_externally_to_rlds": CatalogEntry(
         robot="Franka",
         rate=20,
         cameras=FRONT_AND_WRIST,
         action=_AUSTIN_ACTION,
         state=ARM_AND_GRIPPER,
     ),
-    "nyu_franka_play_dataset_converted_externally_to_rlds": Entry(
+    "nyu_franka_play_dataset_converted_externally_to_rlds": CatalogEntry(
         robot="Franka",
         rate=3,
         cameras={**FRONT, "secondary": "observation/image_additional_view"},
@@ -189,7 +189,7 @@ SOUP = {
         action=(Field("action", delta(*XYZ, *RPY), columns=slice(7, 13)), gripper("action", 13, clipped)),
         state=(Field(STATE, XYZ + RPY, columns=slice(7, 13)),),
     ),
-    "furniture_bench_dataset_converted_externally_to_rlds": Entry(
+    "furniture_bench_dataset_converted_externally_to_rlds": CatalogEntry(
         robot="Franka",
         rate=10,
         cameras=FRONT_AND_WRIST,
@@ -201,7 +201,7 @@ SOUP = {
         state=(Field(STATE, XYZ + QUATERNION + GRIPPER, columns=(*range(7), -1)),),
         language=INSTRUCTION,
     ),
-    "ucsd_kitchen_dataset_converted_externally_to_rlds": Entry(
+    "ucsd_kitchen_dataset_converted_externally_to_rlds": CatalogEntry(
         robot="xArm",
         rate=2,
         cameras=FRONT,
@@ -209,21 +209,21 @@ SOUP = {
         state=(Field(STATE, joints(7), columns=slice(7)),),
         language=INSTRUCTION,
     ),
-    "austin_sailor_dataset_converted_externally_to_rlds": Entry(
+    "austin_sailor_dataset_converted_externally_to_rlds": CatalogEntry(
         robot="Franka",
         rate=20,
         cameras=FRONT_AND_WRIST,
         action=_AUSTIN_ACTION,
         state=(Field(STATE, XYZ + QUATERNION + GRIPPER),),
     ),
-    "austin_sirius_dataset_converted_externally_to_rlds": Entry(
+    "austin_sirius_dataset_converted_externally_to_rlds": CatalogEntry(
         robot="Franka",
         rate=20,
         cameras=FRONT_AND_WRIST,
         action=_AUSTIN_ACTION,
         state=ARM_AND_GRIPPER,
     ),
-    "bc_z": Entry(
+    "bc_z": CatalogEntry(
         robot="Google Robot",
         rate=10,
         cameras=FRONT,
@@ -240,7 +240,7 @@ SOUP = {
         language=OBSERVED_INSTRUCTION,
         notes="Each step stores the next ten actions, of which the first is taken.",
     ),
-    "dlr_edan_shared_control_converted_externally_to_rlds": Entry(
+    "dlr_edan_shared_control_converted_externally_to_rlds": CatalogEntry(
         robot="DLR EDAN",
         rate=5,
         cameras=FRONT,
@@ -249,7 +249,7 @@ SOUP = {
         language=INSTRUCTION,
         openvla={"state": (Field(STATE, XYZ + YPR + GRIPPER), padding(1))},
     ),
-    "iamlab_cmu_pickup_insert_converted_externally_to_rlds": Entry(
+    "iamlab_cmu_pickup_insert_converted_externally_to_rlds": CatalogEntry(
         robot="Franka",
         rate=20,
         cameras=FRONT_AND_WRIST,
@@ -261,7 +261,7 @@ SOUP = {
         state=ARM_AND_GRIPPER,
         language=INSTRUCTION,
     ),
-    "utaustin_mutex": Entry(
+    "utaustin_mutex": CatalogEntry(
         robot="Franka",
         rate=20,
         cameras=FRONT_AND_WRIST,
@@ -269,7 +269,7 @@ SOUP = {
         state=ARM_AND_GRIPPER,
         bgr=_BOTH,
     ),
-    "berkeley_fanuc_manipulation": Entry(
+    "berkeley_fanuc_manipulation": CatalogEntry(
         robot="Fanuc Mate",
         rate=10,
         cameras=FRONT_AND_WRIST,
@@ -279,7 +279,7 @@ SOUP = {
         bgr=_BOTH,
         notes="No gripper command is stored, so its state stands in.",
     ),
-    "cmu_stretch": Entry(
+    "cmu_stretch": CatalogEntry(
         robot="Hello Stretch",
         rate=10,
         cameras=FRONT,

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from rlds_bridge.recipes.entry import Entry, padding
+from rlds_bridge.recipes.entry import CatalogEntry, padding
 from rlds_bridge.recipes.fields import (
     ARM_AND_GRIPPER,
     AXIS_ANGLE,
@@ -56,10 +56,10 @@ def _aloha_arm(side: str, first: int) -> tuple[Field, Field]:
     return Field("action", names, columns=slice(first, first + 6)), opening
 
 
-_PR2 = Entry(
+_PR2 = CatalogEntry(
     robot="PR2", rate=10, cameras=FRONT, action=(POSE, gripper("action", 6)), state=_POSE_STATE, language=INSTRUCTION
 )
-_SARA = Entry(
+_SARA = CatalogEntry(
     robot="DLR SARA",
     rate=10,
     cameras=FRONT,
@@ -67,7 +67,7 @@ _SARA = Entry(
     state=(Field(STATE, XYZ + YPR, columns=slice(6)),),
     language=INSTRUCTION,
 )
-_ALOHA = Entry(
+_ALOHA = CatalogEntry(
     robot="ALOHA",
     rate=10,
     stored_rate=50,
@@ -84,7 +84,7 @@ _ALOHA = Entry(
 )
 
 OTHERS = {
-    "columbia_cairlab_pusht_real": Entry(
+    "columbia_cairlab_pusht_real": CatalogEntry(
         robot="UR5",
         rate=10,
         cameras=FRONT_AND_WRIST,
@@ -93,7 +93,7 @@ OTHERS = {
         language=OBSERVED_INSTRUCTION,
         notes="The gripper is the stored pulse: 1 closes and 0 holds.",
     ),
-    "stanford_kuka_multimodal_dataset_converted_externally_to_rlds": Entry(
+    "stanford_kuka_multimodal_dataset_converted_externally_to_rlds": CatalogEntry(
         robot="Kuka iiwa",
         rate=20,
         cameras=FRONT,
@@ -102,7 +102,7 @@ OTHERS = {
         state=(Field("observation/ee_position", XYZ), Field("observation/ee_orientation", QUATERNION)),
         language=INSTRUCTION,
     ),
-    "nyu_rot_dataset_converted_externally_to_rlds": Entry(
+    "nyu_rot_dataset_converted_externally_to_rlds": CatalogEntry(
         robot="xArm",
         rate=3,
         cameras=FRONT,
@@ -111,7 +111,7 @@ OTHERS = {
         language=INSTRUCTION,
         notes=_NOT_INVERTED,
     ),
-    "maniskill_dataset_converted_externally_to_rlds": Entry(
+    "maniskill_dataset_converted_externally_to_rlds": CatalogEntry(
         robot="Franka, simulated",
         rate=20,
         cameras=FRONT_AND_WRIST,
@@ -121,14 +121,14 @@ OTHERS = {
         language=INSTRUCTION,
         notes="The quaternion has w first.",
     ),
-    "cmu_franka_exploration_dataset_converted_externally_to_rlds": Entry(
+    "cmu_franka_exploration_dataset_converted_externally_to_rlds": CatalogEntry(
         robot="Franka",
         rate=10,
         cameras={"primary": "observation/highres_image"},
         action=(POSE, gripper("action", 6)),
         language=INSTRUCTION,
     ),
-    "ucsd_pick_and_place_dataset_converted_externally_to_rlds": Entry(
+    "ucsd_pick_and_place_dataset_converted_externally_to_rlds": CatalogEntry(
         robot="xArm",
         rate=3,
         cameras=FRONT,
@@ -139,7 +139,7 @@ OTHERS = {
     ),
     "utokyo_pr2_opening_fridge_converted_externally_to_rlds": _PR2,
     "utokyo_pr2_tabletop_manipulation_converted_externally_to_rlds": _PR2,
-    "utokyo_xarm_pick_and_place_converted_externally_to_rlds": Entry(
+    "utokyo_xarm_pick_and_place_converted_externally_to_rlds": CatalogEntry(
         robot="xArm",
         rate=10,
         cameras={**FRONT, "secondary": "observation/image2", **_HAND},
@@ -148,7 +148,7 @@ OTHERS = {
         language=INSTRUCTION,
         notes="Octo raises on it with proprio.",
     ),
-    "utokyo_xarm_bimanual_converted_externally_to_rlds": Entry(
+    "utokyo_xarm_bimanual_converted_externally_to_rlds": CatalogEntry(
         robot="xArm, two",
         rate=10,
         cameras=FRONT,
@@ -157,7 +157,7 @@ OTHERS = {
         language=INSTRUCTION,
         notes="The right arm only. Octo raises on it.",
     ),
-    "robo_net": Entry(
+    "robo_net": CatalogEntry(
         robot="several",
         rate=1,
         cameras={**FRONT, "secondary": "observation/image1"},
@@ -166,7 +166,7 @@ OTHERS = {
         language=INSTRUCTION,
         notes=_YAW_IN_ROLLS_PLACE,
     ),
-    "berkeley_mvp_converted_externally_to_rlds": Entry(
+    "berkeley_mvp_converted_externally_to_rlds": CatalogEntry(
         robot="xArm",
         rate=5,
         cameras=_HAND,
@@ -174,7 +174,7 @@ OTHERS = {
         state=(Field("observation/pose", XYZ + QUATERNION), _CLOSED),
         language=INSTRUCTION,
     ),
-    "berkeley_rpt_converted_externally_to_rlds": Entry(
+    "berkeley_rpt_converted_externally_to_rlds": CatalogEntry(
         robot="Franka",
         rate=10,
         stored_rate=30,
@@ -185,7 +185,7 @@ OTHERS = {
         language=INSTRUCTION,
         notes="Every third step of 30 Hz, with the motion between them as the action.",
     ),
-    "kaist_nonprehensile_converted_externally_to_rlds": Entry(
+    "kaist_nonprehensile_converted_externally_to_rlds": CatalogEntry(
         robot="Franka",
         rate=10,
         cameras=FRONT,
@@ -194,7 +194,7 @@ OTHERS = {
         language=INSTRUCTION,
         notes="The 14 gains that each action also sets are left out.",
     ),
-    "stanford_mask_vit_converted_externally_to_rlds": Entry(
+    "stanford_mask_vit_converted_externally_to_rlds": CatalogEntry(
         robot="Sawyer",
         cameras=FRONT,
         action=_planar("action", delta(*XYZ, "yaw"), False),
@@ -202,7 +202,7 @@ OTHERS = {
         language=INSTRUCTION,
         notes=f"{_YAW_IN_ROLLS_PLACE} The gripper is -1 to open and 1 to close.",
     ),
-    "tokyo_u_lsmo_converted_externally_to_rlds": Entry(
+    "tokyo_u_lsmo_converted_externally_to_rlds": CatalogEntry(
         robot="Cobotta",
         rate=10,
         cameras=FRONT,
@@ -212,7 +212,7 @@ OTHERS = {
     ),
     "dlr_sara_pour_converted_externally_to_rlds": _SARA,
     "dlr_sara_grid_clamp_converted_externally_to_rlds": _SARA,
-    "asu_table_top_converted_externally_to_rlds": Entry(
+    "asu_table_top_converted_externally_to_rlds": CatalogEntry(
         robot="UR5",
         rate=12.5,
         cameras=FRONT,
@@ -221,7 +221,7 @@ OTHERS = {
         language=INSTRUCTION,
         notes="Its own description says the action is in joint space, and Octo takes it for a pose.",
     ),
-    "stanford_robocook_converted_externally_to_rlds": Entry(
+    "stanford_robocook_converted_externally_to_rlds": CatalogEntry(
         robot="Franka",
         rate=5,
         cameras=_TWO_VIEWS,
@@ -231,7 +231,7 @@ OTHERS = {
         language=INSTRUCTION,
         notes="The action holds velocities, the gripper's too.",
     ),
-    "imperialcollege_sawyer_wrist_cam": Entry(
+    "imperialcollege_sawyer_wrist_cam": CatalogEntry(
         robot="Sawyer",
         rate=10,
         cameras=FRONT_AND_WRIST,
@@ -240,7 +240,7 @@ OTHERS = {
         notes="The action is in the gripper's frame.",
         openvla={"state": (padding(7), Field(STATE, GRIPPER))},
     ),
-    "uiuc_d3field": Entry(
+    "uiuc_d3field": CatalogEntry(
         robot="Kinova Gen3",
         rate=1,
         cameras=_TWO_VIEWS,
@@ -249,7 +249,7 @@ OTHERS = {
         language=INSTRUCTION,
         notes="The action is the motion from the step before.",
     ),
-    "cmu_playing_with_food": Entry(
+    "cmu_playing_with_food": CatalogEntry(
         robot="Franka",
         rate=10,
         cameras={**FRONT, "wrist": "observation/finger_vision_1"},
@@ -261,7 +261,7 @@ OTHERS = {
         state=(Field(STATE, XYZ + RPY),),
         language=INSTRUCTION,
     ),
-    "cmu_play_fusion": Entry(
+    "cmu_play_fusion": CatalogEntry(
         robot="Franka",
         rate=5,
         cameras=FRONT,
@@ -273,7 +273,7 @@ OTHERS = {
         language=INSTRUCTION,
         notes="As in Octo and OpenVLA, the action has half the quaternion, and the end flag in the gripper's place.",
     ),
-    "gnm_dataset": Entry(
+    "gnm_dataset": CatalogEntry(
         robot="several, wheeled",
         transform=local_motion_at_a_third,
         cameras=FRONT,
@@ -291,7 +291,7 @@ OTHERS = {
         action=(*_ALOHA.action, Field("action", ("base_linear", "base_angular"), columns=slice(14, 16))),
         aliases=["aloha_mobile"],
     ),
-    "fmb_dataset": Entry(
+    "fmb_dataset": CatalogEntry(
         robot="Franka",
         rate=10,
         cameras={
@@ -310,7 +310,7 @@ OTHERS = {
         aliases=["fmb"],
         notes="any4lerobot takes its cameras for BGR. Octo and OpenVLA do not, nor does this recipe.",
     ),
-    "dobbe": Entry(
+    "dobbe": CatalogEntry(
         robot="Hello Stretch",
         rate=3.75,
         cameras={"wrist": "observation/wrist_image"},
@@ -319,7 +319,7 @@ OTHERS = {
         language=INSTRUCTION,
         openvla={"cameras": {"primary": "observation/wrist_image"}, "state": _POSE_STATE},
     ),
-    "roboset": Entry(
+    "roboset": CatalogEntry(
         robot="Franka",
         rate=5,
         cameras={
@@ -332,7 +332,7 @@ OTHERS = {
         language=INSTRUCTION,
         aliases=["robo_set"],
     ),
-    "rh20t": Entry(
+    "rh20t": CatalogEntry(
         robot="Flexiv",
         rate=10,
         cameras={
@@ -345,7 +345,7 @@ OTHERS = {
         language=INSTRUCTION,
         openvla={"state": _RH20T_STATE},
     ),
-    "mujoco_manip": Entry(
+    "mujoco_manip": CatalogEntry(
         robot="simulated",
         cameras=FRONT,
         action=(DELTA_POSE, gripper("action", convert=lambda closed: 1 - closed / 255)),

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from rlds_bridge.recipes.droid import droid_recipe
-from rlds_bridge.recipes.entry import Entry, padding
+from rlds_bridge.recipes.entry import CatalogEntry, padding
 from rlds_bridge.recipes.fields import (
     AXIS_ANGLE,
     DELTA_POSE,
@@ -26,8 +26,8 @@ from rlds_bridge.recipes.transforms import ReachedMotion
 
 _BRIDGE = replace(SOUP["bridge_dataset"], transform=ReachedMotion(first=1), openvla={})
 _DROID = droid_recipe()
-assert isinstance(_DROID, Entry)
-_GNM = Entry(
+assert isinstance(_DROID, CatalogEntry)
+_GNM = CatalogEntry(
     cameras={"wrist": "observation/image"},
     action=(Field("action", delta("x", "y")), Constant(delta("z", *RPY)), Constant(GRIPPER, 0, normalize=False)),
     state=(
@@ -37,7 +37,7 @@ _GNM = Entry(
     ),
     language=INSTRUCTION,
 )
-_TDROID = Entry(
+_TDROID = CatalogEntry(
     robot="Franka",
     rate=5,
     cameras={"primary": "observation/static_image"},
@@ -61,7 +61,7 @@ _LIBERO_STATE = (
     Field(STATE, XYZ + AXIS_ANGLE, columns=slice(6)),
     Field(STATE, ("finger_0", "finger_1"), columns=slice(-2, None)),
 )
-_LIBERO = Entry(
+_LIBERO = CatalogEntry(
     robot="Franka, simulated",
     rate=20,
     cameras=FRONT_AND_WRIST,

@@ -103,7 +103,7 @@ class Vector(NamedTuple):
     dimensions: list[Dimension]
 
 
-class Standard(NamedTuple):
+class StandardizedEpisode(NamedTuple):
     """An episode in the form all datasets share."""
 
     steps: Tree
@@ -116,7 +116,7 @@ class Standard(NamedTuple):
     """The steps that may be a sample's own."""
 
 
-def standardize(recipe: Recipe, episode: Episode) -> Standard | None:
+def standardize(recipe: Recipe, episode: Episode) -> StandardizedEpisode | None:
     """Apply everything but `keep`. None if no step is left."""
     metadata = episode.metadata
     if recipe.transform is not None and len(episode):
@@ -129,7 +129,7 @@ def standardize(recipe: Recipe, episode: Episode) -> Standard | None:
     if not count:
         return None
     keys = sorted({*recipe.cameras.values(), *recipe.depth.values()} & values.keys())
-    return Standard(
+    return StandardizedEpisode(
         episode.steps,
         _vector(recipe.action, values, count),
         _vector(recipe.state, values, count),

@@ -15,7 +15,7 @@ from rlds_bridge.core.schema import fits
 from rlds_bridge.core.tree import flatten
 from rlds_bridge.formats.mp4.video import Video
 from rlds_bridge.recipes.infer import instructions
-from rlds_bridge.recipes.recipe import Recipe, Standard, standardize
+from rlds_bridge.recipes.recipe import Recipe, StandardizedEpisode, standardize
 
 ERRORS = ("damaged", "metadata", "image", "nan", "flags")
 WARNINGS = ("frozen", "black", "constant", "idle", "instruction", "gap", "duplicate", "empty")
@@ -38,7 +38,7 @@ class Examined:
     flaws: list[Flaw] = field(default_factory=list)
     content: bytes = b""
     """Equal for two episodes that differ only in when they were recorded and where they lie."""
-    standard: Standard | None = None
+    standard: StandardizedEpisode | None = None
 
 
 def examine(episode: Episode, recipe: Recipe | None, rate: float | None) -> Examined:
@@ -110,7 +110,7 @@ def _gaps(steps: dict[str, Any], rate: float | None) -> Iterator[Flaw]:
             yield Flaw("gap", int(odd[0]) + 1, text)
 
 
-def _idle(standard: Standard, rate: float | None) -> Iterator[Flaw]:
+def _idle(standard: StandardizedEpisode, rate: float | None) -> Iterator[Flaw]:
     """The command stays the same, and either the robot does too or the command is no motion."""
     action, state = (v.values.reshape(len(v.values), -1) for v in (standard.action, standard.state))
     with np.errstate(invalid="ignore"):

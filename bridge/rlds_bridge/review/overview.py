@@ -8,11 +8,11 @@ from typing import Any
 from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.schema import ImageSpec
 from rlds_bridge.core.text import as_text
-from rlds_bridge.formats.lerobot.reader import LeRobotFolder
-from rlds_bridge.formats.reader import Folder
+from rlds_bridge.formats.lerobot.reader import LeRobotReader
+from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.formats.rlds.columns import columns
 from rlds_bridge.recipes.catalogue import stored_rate
-from rlds_bridge.recipes.entry import Entry
+from rlds_bridge.recipes.entry import CatalogEntry
 from rlds_bridge.recipes.infer import default_recipe, instructions
 from rlds_bridge.recipes.recipe import Field
 from rlds_bridge.storage.files import size_of
@@ -20,9 +20,9 @@ from rlds_bridge.storage.files import size_of
 _MOST_EPISODES, _MOST_BYTES, _MOST_TASKS = 200, 100 << 20, 20
 
 
-def overview(folder: Folder, *, read: bool = True) -> dict[str, Any]:
+def overview(folder: DatasetReader, *, read: bool = True) -> dict[str, Any]:
     """Plain data. `lengths.episodes` says how many episodes the lengths and the tasks are from."""
-    folder.look_up()
+    folder.prefetch_stats()
     sizes = {path: size_of(path) for shard in folder.shards if shard.count for path in shard.files()}
     faults = [*folder.faults, *(f"{path} is missing or empty" for path, size in sizes.items() if not size)]
     about: dict[str, Any] = {
@@ -53,8 +53,8 @@ def overview(folder: Folder, *, read: bool = True) -> dict[str, Any]:
     }
 
 
-def _episodes(folder: Folder, faults: list[str]) -> tuple[list[int], collections.Counter[str]]:
-    if isinstance(folder, LeRobotFolder):
+def _episodes(folder: DatasetReader, faults: list[str]) -> tuple[list[int], collections.Counter[str]]:
+    if isinstance(folder, LeRobotReader):
         listed = (entry.fields.get("tasks") for entry in folder.entries)
         texts = (str(task) for own in listed for task in (own if isinstance(own, list) else ()))
         return [entry.length for entry in folder.entries], collections.Counter(texts)
@@ -76,12 +76,12 @@ def _episodes(folder: Folder, faults: list[str]) -> tuple[list[int], collections
     return lengths, tasks
 
 
-def _recipe(folder: Folder) -> dict[str, Any] | None:
+def _recipe(folder: DatasetReader) -> dict[str, Any] | None:
     with contextlib.suppress(ConfigError):
         recipe = default_recipe(folder)
         vectors: Mapping[str, Any] = {"action": recipe.action, "state": recipe.state}
         return {
-            "origin": "built-in" if isinstance(recipe, Entry) else "inferred",
+            "origin": "built-in" if isinstance(recipe, CatalogEntry) else "inferred",
             **{k: list(dict.fromkeys(p.key for p in parts if isinstance(p, Field))) for k, parts in vectors.items()},
             "cameras": dict(recipe.cameras),
             "depth": dict(recipe.depth),

@@ -12,7 +12,7 @@ from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.parallel import in_order
 from rlds_bridge.core.text import printable
 from rlds_bridge.core.tree import flatten
-from rlds_bridge.formats.reader import Folder, Shard
+from rlds_bridge.formats.reader import DatasetReader, Shard
 from rlds_bridge.recipes.catalogue import stored_rate
 from rlds_bridge.recipes.infer import LANGUAGE_KEYS, inferred_recipe
 from rlds_bridge.review.checks import Examined, Flaw, examine
@@ -32,7 +32,7 @@ class Finding(NamedTuple):
         return f"{place}, {'all steps' if self.step is None else f'step {self.step}'}: {self.text} [{self.kind}]"
 
 
-def verify(folder: Folder) -> Iterator[Finding]:
+def verify(folder: DatasetReader) -> Iterator[Finding]:
     yield from (Finding("metadata", None, None, None, fault) for fault in folder.faults)
     if not any(key.rpartition("/")[2] in LANGUAGE_KEYS for key in flatten(folder.schema.steps)):
         yield Finding("instruction", None, None, None, "the schema has no instruction")
@@ -44,13 +44,13 @@ def verify(folder: Folder) -> Iterator[Finding]:
         _, shard, number = place
         try:
             examined = examine(shard.read(number, folder.schema).episode, recipe, rate)
-            if surplus := number + 1 == shard.count and shard.surplus():
-                examined.flaws.append(Flaw("metadata", None, surplus))
+            if unlisted_records := number + 1 == shard.count and shard.unlisted_records():
+                examined.flaws.append(Flaw("metadata", None, unlisted_records))
         except DataError as error:
             return Examined([Flaw("damaged", None, str(error))])
         return examined
 
-    folder.look_up()
+    folder.prefetch_stats()
     places = [
         (split, shard, n) for split, shards in folder.splits.items() for shard in shards for n in range(shard.count)
     ]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from rlds_bridge.core.errors import ConfigError, DataError
-from rlds_bridge.storage.remote import Remote, Status
+from rlds_bridge.storage.remote import FileStatus, Remote
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Location: TypeAlias = Path | Remote
@@ -33,7 +33,7 @@ def local_path(path: PathLike) -> Path:
     return found
 
 
-def status(path: Location) -> Status | None:
+def status(path: Location) -> FileStatus | None:
     """None if there is no such file."""
     if isinstance(path, Remote):
         return path.status()
@@ -41,7 +41,7 @@ def status(path: Location) -> Status | None:
         found = path.stat()
     except (FileNotFoundError, NotADirectoryError):
         return None
-    return Status(found.st_size, str(found.st_mtime_ns)) if stat.S_ISREG(found.st_mode) else None
+    return FileStatus(found.st_size, str(found.st_mtime_ns)) if stat.S_ISREG(found.st_mode) else None
 
 
 def size_of(source: Readable) -> int:

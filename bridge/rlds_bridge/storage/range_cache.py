@@ -26,7 +26,7 @@ _KEPT_SHARE = 0.9  # of the limit, after making room; finding the oldest pieces 
 _ABANDONED_SECONDS = 3600
 
 
-class Pieces:
+class RangeCache:
     """Without a folder it makes a temporary one, which goes when this object or its process does."""
 
     def __init__(self, folder: Path | None, limit: int) -> None:
@@ -106,12 +106,12 @@ class _Fetchers:
     """Daemon threads, since a pool would finish its queue before it let Python exit."""
 
     def __init__(self) -> None:
-        self._queue: queue.SimpleQueue[tuple[weakref.ref[Pieces], Remote, Range]] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[tuple[weakref.ref[RangeCache], Remote, Range]] = queue.SimpleQueue()
         self._pending: set[object] = set()
         for _ in range(CONNECTIONS):
             threading.Thread(target=self._work, name="rlds-bridge-fetch", daemon=True).start()
 
-    def add(self, pieces: Pieces, path: Remote, piece: Range) -> None:
+    def add(self, pieces: RangeCache, path: Remote, piece: Range) -> None:
         if (task := (weakref.ref(pieces), path, piece)) not in self._pending:
             self._pending.add(task)
             self._queue.put(task)

@@ -19,7 +19,7 @@ _EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hf", "http": "http", "h
 _VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "Last-Modified", "mtime")
 
 
-class Status(NamedTuple):
+class FileStatus(NamedTuple):
     size: int
     version: str
     """Changes when the content does, where the store tells."""
@@ -34,7 +34,7 @@ class Remote:
     """
 
     url: str
-    _known: list[Status | None] = field(default_factory=list, compare=False, repr=False)
+    _known: list[FileStatus | None] = field(default_factory=list, compare=False, repr=False)
 
     def __str__(self) -> str:
         return self.url
@@ -57,7 +57,7 @@ class Remote:
         """Whether it is a file."""
         return self.status() is not None
 
-    def status(self) -> Status | None:
+    def status(self) -> FileStatus | None:
         """As it was when first asked."""
         if not self._known:
             try:
@@ -126,7 +126,7 @@ class Remote:
 _jitter = random.SystemRandom()  # the user's generator stays as they seeded it
 
 
-def look_up(paths: Iterable[object]) -> None:
+def prefetch_stats(paths: Iterable[object]) -> None:
     """Learn the status of many remote files at once: from their folders' listings, or else side by side."""
     unknown = [path for path in paths if isinstance(path, Remote) and not path._known]
     if not unknown:
@@ -140,9 +140,9 @@ def look_up(paths: Iterable[object]) -> None:
         list(pool.map(Remote.status, unknown))
 
 
-def _status(entry: dict[str, Any]) -> Status | None:
+def _status(entry: dict[str, Any]) -> FileStatus | None:
     version = next((str(entry[key]) for key in _VERSION_KEYS if entry.get(key)), "")
-    return Status(int(entry.get("size") or 0), version) if entry["type"] == "file" else None
+    return FileStatus(int(entry.get("size") or 0), version) if entry["type"] == "file" else None
 
 
 @functools.cache

@@ -10,7 +10,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 from rlds_bridge.core.errors import require
 from rlds_bridge.core.tree import Tree
 from rlds_bridge.pipeline import sharding
-from rlds_bridge.pipeline.order import Numbers
+from rlds_bridge.pipeline.order import IntArray
 from rlds_bridge.pipeline.position import Cursor, Tail
 from rlds_bridge.pipeline.threads import Allocator, private_memory
 from rlds_bridge.torch import collate
@@ -33,7 +33,7 @@ class Numbered(Protocol):
     @property
     def in_place(self) -> bool: ...
     def identity(self) -> dict[str, Any]: ...
-    def batches(self, chunks: Iterable[Numbers], threads: int, allocate: Allocator) -> Iterator[Tree]: ...
+    def batches(self, chunks: Iterable[IntArray], threads: int, allocate: Allocator) -> Iterator[Tree]: ...
 
 
 class ShardedDataset(IterableDataset[Any]):

@@ -9,12 +9,12 @@ import torch
 from rlds_bridge.core.errors import ConfigError, choices, require
 from rlds_bridge.core.tree import Tree
 from rlds_bridge.formats.exclusions import read_exclusions
-from rlds_bridge.formats.lerobot.reader import LeRobotFolder
+from rlds_bridge.formats.lerobot.reader import LeRobotReader
 from rlds_bridge.formats.lerobot.writer import TOLERANCE
 from rlds_bridge.formats.registry import open_folder
 from rlds_bridge.index.frame_table import load_items
 from rlds_bridge.pipeline.lerobot_samples import Items
-from rlds_bridge.pipeline.order import Numbers, Order
+from rlds_bridge.pipeline.order import IntArray, Order
 from rlds_bridge.storage.files import PathLike
 from rlds_bridge.torch import collate
 from rlds_bridge.torch.iterable import ShardedDataset
@@ -56,7 +56,7 @@ class LeRobotStream(ShardedDataset):
         require(isinstance(seed, int | np.integer), f"The seed is an integer; found {seed!r}.")
         wanted = None if episodes is None else sorted({int(episode) for episode in episodes})
         folder = open_folder(root, skip_bad, wanted)
-        if not isinstance(folder, LeRobotFolder):
+        if not isinstance(folder, LeRobotReader):
             raise ConfigError(f"{folder.path} is RLDS. Stream it with TorchRLDSDataset, or convert it first.")
         positions = {entry.index: at for at, entry in enumerate(folder.entries)}
         if absent := [episode for episode in wanted or () if episode not in positions]:
@@ -84,7 +84,7 @@ class LeRobotStream(ShardedDataset):
             )
 
 
-def _offsets(key: str, seconds: Sequence[float], known: list[str], folder: LeRobotFolder) -> Numbers:
+def _offsets(key: str, seconds: Sequence[float], known: list[str], folder: LeRobotReader) -> IntArray:
     require(key in known, f"delta_timestamps names {key!r}, which {folder.path} does not have. {choices(key, known)}")
     fps, given = float(folder.description.fps), np.asarray(seconds)
     require(

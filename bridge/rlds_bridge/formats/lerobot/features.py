@@ -102,16 +102,16 @@ class Feature:
         return entry
 
 
-BOOKKEEPING = (
+INDEX_COLUMNS = (
     Feature("timestamp", "float32"),
     *(Feature(name, "int64") for name in ("frame_index", "episode_index", "index", "task_index")),
 )
 """The columns that the writer fills in."""
-TAKEN = {"task", "language_persistent", "language_events", *(feature.name for feature in BOOKKEEPING)}
+RESERVED_NAMES = {"task", "language_persistent", "language_events", *(feature.name for feature in INDEX_COLUMNS)}
 
 
 @dataclass
-class Packed:
+class EncodedEpisode:
     """An episode that is ready to be written: all encoding is done."""
 
     tasks: list[str]  # one per row
@@ -126,7 +126,7 @@ class Packed:
 
 def check_name(name: str) -> None:
     require(re.fullmatch(r"[^/\\{}\x00-\x1f]+", name) and name.strip("."), f"{name!r} cannot name a feature.")
-    require(name not in TAKEN, f"{name!r} is one of LeRobot's own columns. Choose another name.")
+    require(name not in RESERVED_NAMES, f"{name!r} is one of LeRobot's own columns. Choose another name.")
 
 
 def plain_rate(fps: Fraction) -> float:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rlds_bridge.core.errors import require
-from rlds_bridge.formats.lerobot.rolling_files import DataFile, Joiner, Series, VideoFile, with_folder
+from rlds_bridge.formats.lerobot.rolling_files import DataFile, Series, VideoConcatenator, VideoFile, with_folder
 from rlds_bridge.formats.lerobot.tables import tasks_table
 from rlds_bridge.formats.mp4.joining import Clip
 
@@ -43,7 +43,7 @@ class V30:
         self, root: Path, cameras: Sequence[str], fps: Fraction, limits: Limits, types: Mapping[str, Any], workers: int
     ):
         self._root, self._fps, self._limits, self._types = root, fps, limits, types
-        per_chunk, self._joiner = limits.files_per_chunk, Joiner(fps, workers)
+        per_chunk, self._joiner = limits.files_per_chunk, VideoConcatenator(fps, workers)
         self._data = Series(root, self.DATA, limits.data_file_mb, per_chunk, DataFile)
         self._meta = Series(root, f"meta/episodes/{self._PLACE}.parquet", 0, per_chunk, DataFile)
         self._videos = {
@@ -117,7 +117,7 @@ class V21:
         self, root: Path, cameras: Sequence[str], fps: Fraction, limits: Limits, types: Mapping[str, Any], workers: int
     ):
         self._root, self._cameras, self._per_chunk = root, cameras, limits.files_per_chunk
-        self._joiner, self._count = Joiner(fps, workers), 0
+        self._joiner, self._count = VideoConcatenator(fps, workers), 0
 
     def add(self, entry: dict[str, Any], table: Any, videos: Mapping[str, Clip], statistics: Mapping[str, Any]) -> None:
         place = {"episode_chunk": self._count // self._per_chunk, "episode_index": self._count}

@@ -17,7 +17,7 @@ _OWN = ("episode_index", "tasks", "length", "dataset_from_index", "dataset_to_in
 _OWN_GROUPS = ("data/", "videos/", "stats/", "meta/episodes/")
 
 
-class Entry(NamedTuple):
+class EpisodeRow(NamedTuple):
     """One episode's line in the table of episodes."""
 
     index: int  # type: ignore[assignment]
@@ -48,7 +48,7 @@ class Description:
     def videos(self) -> list[str]:
         return [name for name, feature in self.features.items() if feature.dtype == "video"]
 
-    def file(self, entry: Entry, camera: str | None = None) -> str:
+    def file(self, entry: EpisodeRow, camera: str | None = None) -> str:
         """The name of the file with an episode's rows, or with one of its videos."""
         template, more = (self.info["video_path"], {"video_key": camera}) if camera else (self.info["data_path"], {})
         if self.version != "v3.0":
@@ -84,12 +84,12 @@ def read_description(root: Location) -> Description:
     return Description(root, info, exact_rate(info["fps"]), features, dict(sorted(tasks.items())))
 
 
-def read_entries(description: Description) -> list[Entry]:
+def read_entries(description: Description) -> list[EpisodeRow]:
     if description.version == "v3.0":
         lines = _episode_rows(description.root, lambda name: not name.startswith("stats/"))
     else:
         lines = _lines(description.root / "meta/episodes.jsonl")
-    entries = [Entry(int(line["episode_index"]), int(line["length"]), line) for line in lines]
+    entries = [EpisodeRow(int(line["episode_index"]), int(line["length"]), line) for line in lines]
     return sorted(entries, key=lambda entry: entry.index)
 
 

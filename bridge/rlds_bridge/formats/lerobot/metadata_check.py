@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from rlds_bridge.core.errors import DataError
-from rlds_bridge.formats.lerobot.features import BOOKKEEPING
+from rlds_bridge.formats.lerobot.features import INDEX_COLUMNS
 from rlds_bridge.formats.lerobot.layouts import V21, V30
-from rlds_bridge.formats.lerobot.metadata import Description, Entry
+from rlds_bridge.formats.lerobot.metadata import Description, EpisodeRow
 from rlds_bridge.formats.lerobot.parquet import opened
 
 
@@ -18,10 +18,10 @@ class Fault(NamedTuple):
     """Whether LeRobot reads the dataset rightly all the same."""
 
 
-class Survey:
+class MetadataCheck:
     """`description` and `splits` are mended. No file is read but the first of `wanted`, episodes by position."""
 
-    def __init__(self, description: Description, entries: Sequence[Entry], wanted: Sequence[int] | None) -> None:
+    def __init__(self, description: Description, entries: Sequence[EpisodeRow], wanted: Sequence[int] | None) -> None:
         self.description, self._entries = description, entries
         self._wanted = [entries[at] for at in wanted or () if 0 <= at < len(entries)] or entries
         self.faults: list[Fault] = []
@@ -112,7 +112,7 @@ class Survey:
         for name, feature in description.features.items():
             if feature.dtype != "video" and name not in stored and name not in ("episode_index", "task_index"):
                 self._drop(name, f"the feature {name!r} has no column in {path.name}")
-        unlisted = stored - description.features.keys() - {feature.name for feature in BOOKKEEPING}
+        unlisted = stored - description.features.keys() - {feature.name for feature in INDEX_COLUMNS}
         if unlisted := {name for name in unlisted if not name.startswith("__index_level")}:
             self.faults.append(
                 Fault(f"the columns {sorted(unlisted)} are not among the features, and are not read", True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from rlds_bridge.core.schema import Schema, TensorSpec, TextSpec
 from rlds_bridge.core.tree import Tree, flatten, nested
-from rlds_bridge.formats.lerobot.metadata import Entry
+from rlds_bridge.formats.lerobot.metadata import EpisodeRow
 
 _KINDS = {bool: "bool", int: "int64", float: "float64", str: "string"}
 
@@ -17,7 +17,7 @@ def paths(names: Iterable[str]) -> dict[str, str]:
     return {name: path for path, name in flatten(nested({name: name for name in names})).items()}
 
 
-def metadata_types(entries: Iterable[Entry]) -> dict[str, tuple[str, int]]:
+def metadata_types(entries: Iterable[EpisodeRow]) -> dict[str, tuple[str, int]]:
     """The dtype and rank of each extra column that holds numbers or text, or lists of them."""
     types: dict[str, tuple[str, int]] = {}
     for entry in entries:
@@ -30,7 +30,7 @@ def metadata_types(entries: Iterable[Entry]) -> dict[str, tuple[str, int]]:
     return types
 
 
-def metadata_specs(entries: Iterable[Entry]) -> Tree:
+def metadata_specs(entries: Iterable[EpisodeRow]) -> Tree:
     specs: dict[str, Any] = {}
     for key, (dtype, rank) in metadata_types(entries).items():
         if not (key.startswith("source/") or (dtype == "string" and rank > 1)):
@@ -40,7 +40,7 @@ def metadata_specs(entries: Iterable[Entry]) -> Tree:
     return nested({key: spec for key, spec in specs.items() if key.partition("/")[0] != "steps"}, "/")
 
 
-def episode_metadata(entry: Entry, schema: Schema) -> Tree:
+def episode_metadata(entry: EpisodeRow, schema: Schema) -> Tree:
     """A value that this episode lacks is zero or empty."""
     values = {}
     for key, spec in flatten(schema.metadata).items():

@@ -9,25 +9,25 @@ from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.schema import Schema, TextSpec
 from rlds_bridge.core.tree import nested
 from rlds_bridge.formats.lerobot.features import plain_rate
-from rlds_bridge.formats.lerobot.metadata import INFO_NAME, Description, Entry, read_description, read_entries
-from rlds_bridge.formats.lerobot.metadata_check import Survey
+from rlds_bridge.formats.lerobot.metadata import INFO_NAME, Description, EpisodeRow, read_description, read_entries
+from rlds_bridge.formats.lerobot.metadata_check import MetadataCheck
 from rlds_bridge.formats.lerobot.naming import metadata_specs
-from rlds_bridge.formats.lerobot.shard import RowShard
+from rlds_bridge.formats.lerobot.shard import ParquetShard
 from rlds_bridge.formats.mp4.video import Video
-from rlds_bridge.formats.reader import Folder, Shard
+from rlds_bridge.formats.reader import DatasetReader, Shard
 from rlds_bridge.storage.cache import digest
 from rlds_bridge.storage.files import Location
 
 
 @dataclass(frozen=True, eq=False)
-class LeRobotFolder(Folder):
+class LeRobotReader(DatasetReader):
     description: Description = field(kw_only=True)
-    entries: Sequence[Entry] = field(kw_only=True)
+    entries: Sequence[EpisodeRow] = field(kw_only=True)
 
 
 def open_lerobot(
     root: Location, lenient: bool, wanted: Sequence[int] | None = None, *, surveying: bool = False
-) -> LeRobotFolder:
+) -> LeRobotReader:
     """With `lenient`, the files are believed where the metadata disagrees. `wanted` are the episodes to be read.
 
     With `surveying`, faults of the metadata are only listed in the result, and episodes are checked in full.
@@ -36,7 +36,7 @@ def open_lerobot(
         stated = read_description(root)
         entries = read_entries(stated)
         stated.features["episode_index"], stated.features["task_index"]  # every reader needs these
-        survey = Survey(stated, entries, wanted)
+        survey = MetadataCheck(stated, entries, wanted)
         folder = _folder(survey, entries, lenient)
     except DataError as error:
         raise DataError(str(error) if str(root) in str(error) else f"{root / INFO_NAME}: {error}. Mend it.") from None
@@ -52,11 +52,11 @@ def open_lerobot(
     return folder
 
 
-def _folder(survey: Survey, entries: Sequence[Entry], lenient: bool) -> LeRobotFolder:
+def _folder(survey: MetadataCheck, entries: Sequence[EpisodeRow], lenient: bool) -> LeRobotReader:
     description = survey.description
     root, videos, listed = description.root, dict[str, Video](), entries[-1].index + 1 if entries else 0
 
-    def video(entry: Entry, camera: str) -> Video:
+    def video(entry: EpisodeRow, camera: str) -> Video:
         if (name := description.file(entry, camera)) not in videos:
             videos[name] = Video(root / name, description.features[camera].depth_scale)
         return videos[name]
@@ -67,11 +67,11 @@ def _folder(survey: Survey, entries: Sequence[Entry], lenient: bool) -> LeRobotF
         for name, group in itertools.groupby(entries[span.start : span.stop], description.file):
             own = list(group)
             cameras = [{camera: video(entry, camera) for camera in description.videos} for entry in own]
-            shards.append(RowShard(root / name, first, len(own), description, own, cameras, listed, lenient))
+            shards.append(ParquetShard(root / name, first, len(own), description, own, cameras, listed, lenient))
             first += len(own)
         splits[split] = tuple(shards)
     steps = nested({**{name: feature.spec for name, feature in description.features.items()}, "task": TextSpec()})
-    return LeRobotFolder(
+    return LeRobotReader(
         root,
         root.resolve().name if root.name == ".." else root.name,
         f"lerobot-{description.version}",

@@ -72,7 +72,7 @@ class VideoFile:
         self._write(self._path, self._clips)
 
 
-class Joiner:
+class VideoConcatenator:
     def __init__(self, fps: Fraction, workers: int) -> None:
         self._fps, self._pool, self._workers = fps, ThreadPoolExecutor(workers), workers
         self._pending: collections.deque[Future[None]] = collections.deque()

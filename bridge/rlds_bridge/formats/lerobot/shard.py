@@ -18,20 +18,20 @@ from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.frames import Frames, frames_of, object_array
 from rlds_bridge.core.schema import Schema
 from rlds_bridge.core.tree import nested
-from rlds_bridge.formats.lerobot.metadata import Description, Entry
+from rlds_bridge.formats.lerobot.metadata import Description, EpisodeRow
 from rlds_bridge.formats.lerobot.naming import episode_metadata
 from rlds_bridge.formats.lerobot.parquet import opened, to_values
 from rlds_bridge.formats.mp4.video import Video
-from rlds_bridge.formats.reader import Shard, Stored
+from rlds_bridge.formats.reader import Shard, StoredEpisode
 from rlds_bridge.storage.files import Location, check_present
 
 _STRETCH_BYTES = 16 << 20  # row groups are read this much at a time, since each read has a fixed cost
 
 
 @dataclass(frozen=True, eq=False)
-class RowShard(Shard):
+class ParquetShard(Shard):
     description: Description
-    entries: Sequence[Entry]
+    entries: Sequence[EpisodeRow]
     videos: Sequence[Mapping[str, Video]]  # by episode, then by camera
     listed: int
     """Above every episode index in the table of episodes."""
@@ -48,15 +48,15 @@ class RowShard(Shard):
         for path in self.files(numbers):
             check_present(path, str(path), "the table of episodes")
 
-    def read(self, number: int, schema: Schema) -> Stored:
+    def read(self, number: int, schema: Schema) -> StoredEpisode:
         columns = self.columns(number)
         features = self.description.features.values()
         images = {f.name: frames_of(f.spec, columns[f.name]) for f in features if f.dtype == "image"}
-        return Stored(
+        return StoredEpisode(
             Episode(nested(columns | images), episode_metadata(self.entries[number], schema)), checksum(columns)
         )
 
-    def surplus(self) -> str | None:
+    def unlisted_records(self) -> str | None:
         unlisted = [index for index in _contents(self)[0] if index >= self.listed]
         return (
             f"{self.path} also holds episodes {unlisted[:10]}, which the table of episodes lacks" if unlisted else None
@@ -90,10 +90,10 @@ class RowShard(Shard):
             raise DataError(f"{self.where(number)}: {error}{cure}") from None
         return columns
 
-    def _rows(self, entry: Entry) -> dict[str, Any]:
+    def _rows(self, entry: EpisodeRow) -> dict[str, Any]:
         spans, stretches = _contents(self)
-        if entry is self.entries[-1] and (surplus := self.surplus()):
-            warnings.warn(f"{surplus}. They are not read.", stacklevel=2)
+        if entry is self.entries[-1] and (unlisted_records := self.unlisted_records()):
+            warnings.warn(f"{unlisted_records}. They are not read.", stacklevel=2)
         if not (span := spans.get(entry.index, range(0))) and entry.length:
             held = f"episodes {min(spans)} to {max(spans)}" if spans else "no rows"
             raise DataError(f"the table of episodes points to this file, which holds {held} and no row of this one")
@@ -129,7 +129,7 @@ class RowShard(Shard):
             warnings.warn(f"{self.path}, episode {entry.index}: {fault}. The rows are read as they are.", stacklevel=2)
         return columns
 
-    def _frames(self, entry: Entry, name: str, video: Video, timestamps: Any, count: int) -> NDArray[np.int64]:
+    def _frames(self, entry: EpisodeRow, name: str, video: Video, timestamps: Any, count: int) -> NDArray[np.int64]:
         """The frame of each row: the one at its timestamp, as in LeRobot, or else one frame a row."""
         track, description = video.track, self.description
         if track.size != (shape := description.features[name].shape[:2]):
@@ -154,7 +154,7 @@ def checksum(columns: Mapping[str, Any]) -> int:
 
 
 @functools.lru_cache(maxsize=32)
-def _contents(shard: RowShard) -> tuple[dict[int, range], list[tuple[range, range]]]:
+def _contents(shard: ParquetShard) -> tuple[dict[int, range], list[tuple[range, range]]]:
     """The rows of each episode in the file, with step 2 if others lie between; and its stretches' groups and rows."""
     with opened(shard.path) as file:
         if "episode_index" not in file.schema_arrow.names:
@@ -178,7 +178,7 @@ def _contents(shard: RowShard) -> tuple[dict[int, range], list[tuple[range, rang
 
 
 @functools.lru_cache(maxsize=4)
-def _stretch(shard: RowShard, groups: range) -> dict[str, Any]:
+def _stretch(shard: ParquetShard, groups: range) -> dict[str, Any]:
     features = [feature for feature in shard.description.features.values() if feature.dtype != "video"]
     with opened(shard.path) as file:
         stored = set(file.schema_arrow.names)

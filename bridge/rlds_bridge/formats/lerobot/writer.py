@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.core.quantiles import Summary, summarize
-from rlds_bridge.formats.lerobot.features import BOOKKEEPING, Feature, Packed, plain_rate
+from rlds_bridge.formats.lerobot.features import INDEX_COLUMNS, EncodedEpisode, Feature, plain_rate
 from rlds_bridge.formats.lerobot.layouts import LAYOUTS, Limits
 from rlds_bridge.formats.lerobot.statistics import (
     COUNTS_NAME,
@@ -51,7 +51,7 @@ class LeRobotWriter:
     ) -> None:
         self._root, self._fps, self._limits = root, fps, limits
         (root / "meta").mkdir(parents=True, exist_ok=True)
-        self._features = [*features, *BOOKKEEPING]
+        self._features = [*features, *INDEX_COLUMNS]
         self._videos = [feature.name for feature in features if feature.dtype == "video"]
         types = {key: nested_type(*kind) for key, kind in metadata.items()}
         self._layout = LAYOUTS[format](root, self._videos, fps, limits, types, workers)
@@ -64,7 +64,7 @@ class LeRobotWriter:
         self._splits: dict[str, tuple[int, int]] = {}
         self.episodes = self.frames = 0
 
-    def add(self, episode: Packed, split: str) -> None:
+    def add(self, episode: EncodedEpisode, split: str) -> None:
         """The episodes of a split must come together."""
         count = len(episode.tasks)
         steps = np.arange(count)
@@ -127,7 +127,7 @@ class LeRobotWriter:
             self._root / "meta/stats.json", {f.name: describe(table, self.frames, f) for f, table in tables.items()}
         )
 
-    def _camera_table(self, feature: Feature, episode: Packed) -> NDArray[np.float64]:
+    def _camera_table(self, feature: Feature, episode: EncodedEpisode) -> NDArray[np.float64]:
         if (table := episode.known.get(feature.name)) is None:
             own = PixelCounts(feature)
             own.add_packed(episode.pixels[feature.name])

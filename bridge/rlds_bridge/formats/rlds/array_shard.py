@@ -9,10 +9,10 @@ import google_crc32c
 
 from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.formats.rlds.record import Record
-from rlds_bridge.formats.rlds.shard import RecordShard
+from rlds_bridge.formats.rlds.shard import TFRecordShard
 
 
-class ArrayShard(RecordShard):
+class ArrayRecordShard(TFRecordShard):
     def record(self, number: int) -> Record:
         with self._opened() as reader:
             if number >= reader.num_records():
@@ -20,7 +20,7 @@ class ArrayShard(RecordShard):
             (data,) = reader.read([number])
         return Record(data, google_crc32c.value(data), data, 0)
 
-    def surplus(self) -> str | None:
+    def unlisted_records(self) -> str | None:
         with self._opened() as reader:
             found = reader.num_records()
         return (

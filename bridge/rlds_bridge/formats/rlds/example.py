@@ -24,7 +24,7 @@ class Kind(enum.IntEnum):
     INTEGERS = 3
 
 
-class Feature(NamedTuple):
+class FeatureRange(NamedTuple):
     """A list of values, as the range of the record that holds it."""
 
     kind: Kind = Kind.EMPTY
@@ -32,34 +32,34 @@ class Feature(NamedTuple):
     end: int = 0
 
 
-def scan(record: bytes) -> dict[str, Feature]:
+def scan(record: bytes) -> dict[str, FeatureRange]:
     """Locate every feature without reading its values."""
     features = {}
     for start, end in _first_fields(record, 0, len(record)):
         for entry in _first_fields(record, start, end):
-            key, feature = "", Feature()
+            key, feature = "", FeatureRange()
             for number, low, high in _fields(record, *entry):
                 if number == 1:
                     key = record[low:high].decode(errors="replace")
                 elif number == 2:
                     for kind, first, last in _fields(record, low, high):
                         if Kind.BYTES <= kind <= Kind.INTEGERS:
-                            feature = Feature(Kind(kind), first, last)
+                            feature = FeatureRange(Kind(kind), first, last)
             features[key] = feature
     return features
 
 
-def ranges(record: bytes, feature: Feature) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def ranges(record: bytes, feature: FeatureRange) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The offsets and sizes of a list's byte strings, or of its runs of packed numbers."""
     bounds = np.array(_first_fields(record, feature.start, feature.end), np.int64).reshape(-1, 2)
     return bounds[:, 0], bounds[:, 1] - bounds[:, 0]
 
 
-def strings(record: bytes, feature: Feature) -> list[bytes]:
+def strings(record: bytes, feature: FeatureRange) -> list[bytes]:
     return [record[start:end] for start, end in _first_fields(record, feature.start, feature.end)]
 
 
-def numbers(record: bytes, feature: Feature) -> NDArray[np.float32] | NDArray[np.int64]:
+def numbers(record: bytes, feature: FeatureRange) -> NDArray[np.float32] | NDArray[np.int64]:
     packed = b"".join(strings(record, feature))  # unpacked numbers are runs of one
     if feature.kind != Kind.FLOATS:
         return varint.decode(packed)

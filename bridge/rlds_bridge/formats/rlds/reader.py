@@ -6,18 +6,18 @@ from typing import Any
 
 from rlds_bridge.core import limits
 from rlds_bridge.core.errors import DataError
-from rlds_bridge.formats.reader import Folder, Shard
-from rlds_bridge.formats.rlds.array_shard import ArrayShard
+from rlds_bridge.formats.reader import DatasetReader, Shard
+from rlds_bridge.formats.rlds.array_shard import ArrayRecordShard
 from rlds_bridge.formats.rlds.features import read_schema
-from rlds_bridge.formats.rlds.recording_info import read_notes
-from rlds_bridge.formats.rlds.shard import RecordShard
+from rlds_bridge.formats.rlds.recording_info import read_recording_info
+from rlds_bridge.formats.rlds.shard import TFRecordShard
 from rlds_bridge.storage.files import Location, read_json, subfolders
 from rlds_bridge.storage.templates import file_name
 
 INFO_NAME = "dataset_info.json"
 GROWING_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_INDEX}"  # names no total, so shards can be added
 _DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
-_KINDS = {"tfrecord": RecordShard, "array_record": ArrayShard}
+_KINDS = {"tfrecord": TFRecordShard, "array_record": ArrayRecordShard}
 VERSION = re.compile(r"\d+\.\d+\.\d+")
 
 
@@ -27,7 +27,7 @@ def newest_version(folder: Location) -> Location | None:
     return max(versions, key=lambda child: [int(number) for number in child.name.split(".")], default=None)
 
 
-def open_rlds(folder: Location) -> Folder:
+def open_rlds(folder: Location) -> DatasetReader:
     info = read_json(folder / INFO_NAME)
     if not (kind := _KINDS.get(file_format := str(info.get("fileFormat") or "tfrecord"))):
         raise DataError(
@@ -53,13 +53,13 @@ def open_rlds(folder: Location) -> Folder:
         name = str(info["name"])
     except (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
         raise DataError(f"{folder / INFO_NAME} is not a TFDS description ({error!r}). Restore it.") from None
-    notes = read_notes(folder)
+    notes = read_recording_info(folder)
     about: dict[str, Any] = (
         {"rate": notes.rate, "robot": notes.robot, "recorded": True, "from_lerobot": bool(notes.lerobot)}
         if notes
         else {}
     )
-    return Folder(folder, name, "rlds", read_schema(folder), splits, **about)
+    return DatasetReader(folder, name, "rlds", read_schema(folder), splits, **about)
 
 
 def shard_name(dataset: str, split: Mapping[str, Any], number: int, total: int, file_format: str = "tfrecord") -> str:

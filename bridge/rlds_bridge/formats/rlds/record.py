@@ -15,7 +15,7 @@ from rlds_bridge.core.schema import ImageSpec, Schema, TensorSpec
 from rlds_bridge.core.tree import leaves
 from rlds_bridge.formats.rlds import example
 from rlds_bridge.formats.rlds.columns import Column, map_columns
-from rlds_bridge.formats.rlds.example import Feature, Kind
+from rlds_bridge.formats.rlds.example import FeatureRange, Kind
 from rlds_bridge.storage.files import Readable
 
 
@@ -54,7 +54,7 @@ class Record:
             offsets = start + ends - sizes
         return (offsets + self._base, sizes) if len(offsets) == steps else None
 
-    def _feature(self, key: str, kind: Kind) -> Feature:
+    def _feature(self, key: str, kind: Kind) -> FeatureRange:
         feature = self._features.get(key)
         if feature is None:
             raise DataError(f"the record has no {key!r}")

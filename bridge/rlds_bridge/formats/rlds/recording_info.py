@@ -8,12 +8,12 @@ from rlds_bridge.core.errors import DataError
 from rlds_bridge.storage.files import Location, read_json
 from rlds_bridge.storage.writing import write_json
 
-NOTES_NAME = "recording.json"
+RECORDING_INFO_NAME = "recording.json"
 _VERSION = 1
 
 
 @dataclass(frozen=True)
-class Notes:
+class RecordingInfo:
     rate: float | None = None
     """The intended steps per second."""
     recovered: dict[str, list[int]] = field(default_factory=dict)
@@ -23,8 +23,8 @@ class Notes:
     """If it came from LeRobot, what converting it back needs: `tasks`, and by key each feature's `name` and `names`."""
 
 
-def read_notes(folder: Location) -> Notes | None:
-    if not (path := folder / NOTES_NAME).exists():
+def read_recording_info(folder: Location) -> RecordingInfo | None:
+    if not (path := folder / RECORDING_INFO_NAME).exists():
         return None
     content = read_json(path)
     if (version := content.get("version")) != _VERSION:
@@ -33,12 +33,12 @@ def read_notes(folder: Location) -> Notes | None:
     if not (rate is None or (isinstance(rate, int | float) and 0 < rate < 1e9)) or not isinstance(recovered, dict):
         raise DataError(f"{path} needs a positive number or null as 'rate' and a dict as 'recovered'; found {content}.")
     robot, origin = content.get("robot"), content.get("lerobot")
-    return Notes(rate, recovered, robot and str(robot), origin if isinstance(origin, dict) else None)
+    return RecordingInfo(rate, recovered, robot and str(robot), origin if isinstance(origin, dict) else None)
 
 
-def write_notes(folder: Path, notes: Notes) -> None:
+def write_recording_info(folder: Path, notes: RecordingInfo) -> None:
     write_json(
-        folder / NOTES_NAME,
+        folder / RECORDING_INFO_NAME,
         {
             "version": _VERSION,
             "rate": None,

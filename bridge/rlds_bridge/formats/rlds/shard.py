@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.schema import Schema
-from rlds_bridge.formats.reader import Shard, Stored
+from rlds_bridge.formats.reader import Shard, StoredEpisode
 from rlds_bridge.formats.rlds import tfrecord
 from rlds_bridge.formats.rlds.record import Record
 from rlds_bridge.storage.files import check_present, size_of
 
 
 @dataclass(frozen=True, eq=False)
-class RecordShard(Shard):
+class TFRecordShard(Shard):
     _spans: dict[int, tfrecord.Span] = field(default_factory=dict, repr=False)
     """Of the first so many records. Threads may add the same one twice."""
 
@@ -21,12 +21,12 @@ class RecordShard(Shard):
         if self.count:
             check_present(self.path, f"{self.path} (records 0 to {self.count - 1})", "dataset_info.json")
 
-    def read(self, number: int, schema: Schema) -> Stored:
+    def read(self, number: int, schema: Schema) -> StoredEpisode:
         if not self._spans:
             self.check()
         try:
             record = self.record(number)
-            return Stored(record.episode(schema), record.checksum, record)
+            return StoredEpisode(record.episode(schema), record.checksum, record)
         except DataError as error:
             raise DataError(f"{self.where(number)}: {error}. Download or restore the file again.") from None
 
@@ -34,7 +34,7 @@ class RecordShard(Shard):
         span = self._locate(number)
         return Record(*tfrecord.read(self.path, span), self.path, span.offset)
 
-    def surplus(self) -> str | None:
+    def unlisted_records(self) -> str | None:
         left = size_of(self.path) - self._locate(self.count - 1).end
         return (
             f"{self.path} holds {left} bytes beyond the {self.count} records that dataset_info.json lists"
@@ -52,6 +52,6 @@ class RecordShard(Shard):
                 self._spans[at] = tfrecord.span_at(self.path, position, total)
             except DataError as error:
                 raise DataError(f"at record {at}, {error}") from None
-            if at + 1 == self.count and (surplus := self.surplus()):
-                warnings.warn(f"{surplus}. Only those are read, as in TFDS.", stacklevel=2)
+            if at + 1 == self.count and (unlisted_records := self.unlisted_records()):
+                warnings.warn(f"{unlisted_records}. Only those are read, as in TFDS.", stacklevel=2)
         return self._spans[number]

@@ -18,7 +18,7 @@ from rlds_bridge.core.tree import map_leaves
 from rlds_bridge.formats.rlds import features, tfrecord
 from rlds_bridge.formats.rlds.columns import Column, columns
 from rlds_bridge.formats.rlds.reader import GROWING_TEMPLATE, INFO_NAME, VERSION, describe, shard_name
-from rlds_bridge.formats.rlds.recording_info import Notes, write_notes
+from rlds_bridge.formats.rlds.recording_info import RecordingInfo, write_recording_info
 from rlds_bridge.formats.rlds.serialize import serialize, unreadable
 from rlds_bridge.storage.files import PathLike, local_path
 from rlds_bridge.storage.writing import write_json
@@ -91,12 +91,12 @@ class RldsWriter:
         counts[-1] += 1
         self._bytes[split] += size
 
-    def finish(self, schema: Schema, version: str, notes: Notes | None = None) -> None:
+    def finish(self, schema: Schema, version: str, notes: RecordingInfo | None = None) -> None:
         """dataset_info.json comes last, since it makes the folder a dataset."""
         self._end_shard()
         write_json(self._folder / features.FILE_NAME, features.schema_to_json(schema))
         if notes:
-            write_notes(self._folder, notes)
+            write_recording_info(self._folder, notes)
         sizes = {split: (counts, self._bytes[split]) for split, counts in self._counts.items()}
         write_json(self._folder / INFO_NAME, describe(self._name, version, sizes))
 

@@ -9,7 +9,7 @@ import numpy as np
 from rlds_bridge.core.errors import choices, require
 from rlds_bridge.core.frames import Frames
 from rlds_bridge.core.schema import ImageSpec, Schema
-from rlds_bridge.formats.lerobot.features import TAKEN, Feature, check_name
+from rlds_bridge.formats.lerobot.features import RESERVED_NAMES, Feature, check_name
 from rlds_bridge.formats.lerobot.video import Encoding
 from rlds_bridge.formats.rlds.columns import columns
 from rlds_bridge.jobs.conversion.options import Options
@@ -109,7 +109,7 @@ def _feature(key: str, values: Any, first: Steps, recipe: Recipe | None, options
         names = tuple(dimension.name for dimension in vector.dimensions)
     # LeRobot feeds policies whatever starts with "observation" or "action", so the rest must not.
     name = _dotted(key)
-    if first.standard or name in TAKEN:
+    if first.standard or name in RESERVED_NAMES:
         name = f"extra.{name}"
     return Feature(_FIXED.get(key, name), _stored_dtype(dtype), array.shape[1:] or (1,), names)
 

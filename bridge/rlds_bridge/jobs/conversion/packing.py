@@ -17,15 +17,15 @@ from rlds_bridge.core.schema import ImageSpec
 from rlds_bridge.core.text import as_text
 from rlds_bridge.core.tree import flatten
 from rlds_bridge.formats.lerobot import video
-from rlds_bridge.formats.lerobot.features import Feature, Packed
+from rlds_bridge.formats.lerobot.features import EncodedEpisode, Feature
 from rlds_bridge.formats.lerobot.statistics import PixelCounts
 from rlds_bridge.jobs.conversion.mapping import Mapping
 from rlds_bridge.jobs.conversion.steps import Steps
 
 
-def pack(steps: Steps, episode: Episode, mapping: Mapping, fps: Fraction, where: str) -> Packed:
+def pack(steps: Steps, episode: Episode, mapping: Mapping, fps: Fraction, where: str) -> EncodedEpisode:
     stored = flatten(episode.metadata)
-    packed = Packed(steps.tasks, metadata={f"metadata/{key}": _plain(stored[key]) for key in mapping.metadata})
+    packed = EncodedEpisode(steps.tasks, metadata={f"metadata/{key}": _plain(stored[key]) for key in mapping.metadata})
     for key, feature in mapping.routes:
         values = steps.values.get(key, ())
         try:

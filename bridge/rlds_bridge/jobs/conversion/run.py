@@ -15,10 +15,10 @@ from rlds_bridge.core.errors import BridgeError, DataError, require
 from rlds_bridge.core.parallel import run_units
 from rlds_bridge.formats.exclusions import read_exclusions
 from rlds_bridge.formats.lerobot.card import write_card
-from rlds_bridge.formats.lerobot.features import Packed
+from rlds_bridge.formats.lerobot.features import EncodedEpisode
 from rlds_bridge.formats.lerobot.layouts import Limits
-from rlds_bridge.formats.lerobot.reader import LeRobotFolder
-from rlds_bridge.formats.reader import SKIP_HINT, Folder
+from rlds_bridge.formats.lerobot.reader import LeRobotReader
+from rlds_bridge.formats.reader import SKIP_HINT, DatasetReader
 from rlds_bridge.formats.registry import open_folder
 from rlds_bridge.index.fingerprint import fingerprint
 from rlds_bridge.jobs.conversion.options import Options
@@ -27,7 +27,7 @@ from rlds_bridge.jobs.conversion.steps import Choice
 from rlds_bridge.jobs.conversion.to_lerobot import ToLeRobot, plan_lerobot
 from rlds_bridge.jobs.conversion.to_rlds import ToRlds, plan_rlds
 from rlds_bridge.jobs.conversion.units import Job, Outcome, Unit, outcomes
-from rlds_bridge.jobs.staging import PROVENANCE, Workspace
+from rlds_bridge.jobs.staging import PROVENANCE, Staging
 from rlds_bridge.recipes.recipe import Recipe
 from rlds_bridge.storage.cache import digest
 from rlds_bridge.storage.files import PathLike, local_path
@@ -102,7 +102,7 @@ def convert(
         (wanted == "rlds") != (folder.format == "rlds"),
         f"{folder.path} is {folder.format} already. `rlds-bridge merge` with one source rewrites it without encoding.",
     )
-    folder.look_up()
+    folder.prefetch_stats()
     choice, (excluded,) = (
         Choice(options, success_key(folder) if success_only else None),
         read_exclusions(exclude, [folder]),
@@ -113,7 +113,7 @@ def convert(
             if records := [record for record in unit.records if unit.shard.first + record not in excluded]:
                 unit.shard.check(records)
         target: _Target
-        if isinstance(folder, LeRobotFolder):
+        if isinstance(folder, LeRobotReader):
             target = plan_rlds(folder, local_path(destination).resolve(), choice, limits.data_file_bytes)
         else:
             target = plan_lerobot(folder, choice, limits, _episodes(folder, units, excluded, skip_bad))
@@ -126,7 +126,7 @@ def convert(
         key = digest((fingerprint(target.settings), str(folder.path), folder.signature, work, sorted(excluded)))
         about = {"name": folder.name, "source": str(folder.path), "split": split}
         workspace, job = (
-            Workspace(destination, wanted == "rlds", [folder.path], key, overwrite),
+            Staging(destination, wanted == "rlds", [folder.path], key, overwrite),
             Job(folder.schema, target.pack, excluded, skip_bad),
         )
         with (
@@ -142,7 +142,7 @@ def convert(
 
 
 def _episodes(
-    folder: Folder, units: list[Unit], excluded: frozenset[int], skip_bad: bool
+    folder: DatasetReader, units: list[Unit], excluded: frozenset[int], skip_bad: bool
 ) -> Iterator[tuple[Episode, str]]:
     for unit in units:
         for record in unit.records:
@@ -152,7 +152,7 @@ def _episodes(
 
 
 def _results(
-    job: Job, units: list[Unit], workspace: Workspace, workers: int, ray: str | None
+    job: Job, units: list[Unit], workspace: Staging, workers: int, ray: str | None
 ) -> Generator[Path, None, None]:
     """Each unit's result, in order, so that assembling goes on while later units are encoded."""
     pending = {number: unit for number, unit in enumerate(units) if not workspace.unit(number).exists()}
@@ -171,7 +171,7 @@ def _results(
 
 def _accounted(
     results: Iterable[Path], units: list[Unit], skip_bad: bool, report: Conversion
-) -> Iterator[tuple[Packed, str]]:
+) -> Iterator[tuple[EncodedEpisode, str]]:
     """The episodes to write, with their splits. `report` is complete when they end."""
     report.read, trimmed = sum(len(unit.records) for unit in units), 0
     for result, unit in zip(results, units, strict=True):
@@ -199,7 +199,7 @@ def _saved_outcomes(path: Path) -> Iterable[Outcome]:
         raise BridgeError(f"{path} was damaged ({error}), and is now removed. Run the same command again.") from None
 
 
-def _describe(workspace: Workspace, about: dict[str, Any], target: _Target, report: Conversion) -> None:
+def _describe(workspace: Staging, about: dict[str, Any], target: _Target, report: Conversion) -> None:
     workspace.describe({**about, **target.provenance, "notes": report.notes, "skipped": report.skipped})
     if isinstance(target, ToLeRobot):
         origin = (

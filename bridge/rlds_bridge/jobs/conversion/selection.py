@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from rlds_bridge.core.errors import require
 from rlds_bridge.core.tree import flatten
-from rlds_bridge.formats.reader import Folder
+from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.jobs.conversion.units import Unit
 from rlds_bridge.storage.files import size_of
 
@@ -12,7 +12,7 @@ _UNIT_BYTES = 8 << 20  # a second or two of work: little to lose to a kill, and 
 _VIDEO_GROWTH = 16  # about how much larger frames are as JPEG
 
 
-def make_units(folder: Folder, split: str, episodes: Collection[int] | None) -> list[Unit]:
+def make_units(folder: DatasetReader, split: str, episodes: Collection[int] | None) -> list[Unit]:
     split_of = {shard: name for name, shards in folder.splits.items() for shard in shards}
     units, position = [], 0
     for shard, records in folder.select(split):
@@ -29,7 +29,7 @@ def make_units(folder: Folder, split: str, episodes: Collection[int] | None) -> 
     return sorted(units, key=lambda unit: order.index(unit.split))  # LeRobot's splits are ranges
 
 
-def success_key(folder: Folder) -> str:
+def success_key(folder: DatasetReader) -> str:
     keys = list(flatten(folder.schema.metadata))
     found = [key for key in keys if key.rpartition("/")[2] in ("success", "is_success")]
     require(found, f"{folder.path} does not mark successes: its episode metadata is {keys}. Choose with --episodes.")

@@ -10,8 +10,8 @@ from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.text import as_text
 from rlds_bridge.core.tree import flatten
 from rlds_bridge.jobs.conversion.options import Options
-from rlds_bridge.recipes.infer import LANGUAGE_KEYS, without_actionless_end
-from rlds_bridge.recipes.recipe import Recipe, Standard, recipe_errors, standardize
+from rlds_bridge.recipes.infer import LANGUAGE_KEYS, drop_final_observation
+from rlds_bridge.recipes.recipe import Recipe, StandardizedEpisode, recipe_errors, standardize
 
 ACTION, STATE, DONE, TERMINATED = "<action>", "<state>", "<last row>", "<is_terminal>"
 """Keys of derived values."""
@@ -21,7 +21,7 @@ class Steps(NamedTuple):
     values: dict[str, Any]
     tasks: list[str]
     task_key: str | None
-    standard: Standard | None
+    standard: StandardizedEpisode | None
     lost_final_observation: bool
 
 
@@ -59,7 +59,7 @@ class Reader:
             return self._steps(episode) or "no step of it has an action"
 
     def _steps(self, stored: Episode) -> Steps | None:
-        episode = without_actionless_end(stored) if self.trims else stored
+        episode = drop_final_observation(stored) if self.trims else stored
         standard = standardize(self.recipe, episode) if self.recipe and len(episode) else None
         if not len(episode) or (self.recipe and standard is None):
             return None

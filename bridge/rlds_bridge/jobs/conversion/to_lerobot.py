@@ -9,19 +9,19 @@ from typing import Any
 
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import ConfigError
-from rlds_bridge.formats.lerobot.features import Packed, exact_rate, plain_rate
+from rlds_bridge.formats.lerobot.features import EncodedEpisode, exact_rate, plain_rate
 from rlds_bridge.formats.lerobot.layouts import Limits
 from rlds_bridge.formats.lerobot.writer import LeRobotWriter
-from rlds_bridge.formats.reader import Folder
-from rlds_bridge.formats.rlds.recording_info import read_notes
+from rlds_bridge.formats.reader import DatasetReader
+from rlds_bridge.formats.rlds.recording_info import read_recording_info
 from rlds_bridge.jobs.conversion.mapping import Mapping, make_mapping
 from rlds_bridge.jobs.conversion.options import Options
 from rlds_bridge.jobs.conversion.packing import pack
 from rlds_bridge.jobs.conversion.steps import Choice, Reader, Steps
 from rlds_bridge.jobs.conversion.units import Outcome
 from rlds_bridge.recipes.catalogue import bgr_keys
-from rlds_bridge.recipes.entry import Entry
-from rlds_bridge.recipes.infer import default_recipe, without_actionless_end
+from rlds_bridge.recipes.entry import CatalogEntry
+from rlds_bridge.recipes.infer import default_recipe, drop_final_observation
 from rlds_bridge.recipes.recipe import Recipe
 
 
@@ -62,7 +62,7 @@ class ToLeRobot:
         packed = pack(steps, episode, self.mapping, self.fps, where)
         return Outcome(packed, lost_final_observation=steps.lost_final_observation)
 
-    def write(self, root: Path, episodes: Iterable[tuple[Packed, str]], describe: Callable[[], None]) -> None:
+    def write(self, root: Path, episodes: Iterable[tuple[EncodedEpisode, str]], describe: Callable[[], None]) -> None:
         features, format = [route.feature for route in self.mapping.routes], self.reader.choice.options.format
         metadata = {f"metadata/{key}": kind for key, kind in self.mapping.metadata.items()}
         writer = LeRobotWriter(root, format, features, metadata, self.fps, self.limits, tasks=self.tasks)
@@ -73,14 +73,16 @@ class ToLeRobot:
             writer.finish(self.robot)
 
 
-def plan_lerobot(folder: Folder, choice: Choice, limits: Limits, episodes: Iterable[tuple[Episode, str]]) -> ToLeRobot:
+def plan_lerobot(
+    folder: DatasetReader, choice: Choice, limits: Limits, episodes: Iterable[tuple[Episode, str]]
+) -> ToLeRobot:
     """The mapping comes from the first episode that is converted, since a transform can change keys and shapes."""
-    options, notes = choice.options, read_notes(folder.path)
+    options, notes = choice.options, read_recording_info(folder.path)
     # What came from LeRobot goes back as it was.
     before = notes.lerobot if notes and not (options.recipe or options.raw) else None
     raw = options.raw or bool(before)
     recipe, origin = _recipe(folder, options, raw)
-    unchanged = recipe.stored_rate if raw and isinstance(recipe, Entry) else None
+    unchanged = recipe.stored_rate if raw and isinstance(recipe, CatalogEntry) else None
     rate = (
         options.fps or unchanged or (options.recipe and options.recipe.rate) or folder.rate or (recipe and recipe.rate)
     )
@@ -88,7 +90,7 @@ def plan_lerobot(folder: Folder, choice: Choice, limits: Limits, episodes: Itera
         raise ConfigError(f"Neither {folder.path} nor its recipe says how many steps a second it has. Give --fps.")
     # A built-in recipe has its own way with the last step, which is Octo's.
     trims = not folder.from_lerobot and (raw or origin != "built-in")
-    if recipe and recipe.transform is without_actionless_end:
+    if recipe and recipe.transform is drop_final_observation:
         recipe = replace(recipe, transform=None)  # the reader does that, and counts it
     used = None if raw else recipe
     bgr = bgr_keys(folder, recipe, options.bgr) if recipe and (used or options.bgr) else frozenset()
@@ -123,12 +125,12 @@ def plan_lerobot(folder: Folder, choice: Choice, limits: Limits, episodes: Itera
     return ToLeRobot(reader, mapping, exact_rate(rate), robot, tasks, provenance, limits)
 
 
-def _recipe(folder: Folder, options: Options, raw: bool) -> tuple[Recipe | None, str]:
+def _recipe(folder: DatasetReader, options: Options, raw: bool) -> tuple[Recipe | None, str]:
     recipe = options.recipe
     if recipe is None:
         with contextlib.suppress(*([ConfigError] if raw else [])):
             recipe = default_recipe(folder)
-    if isinstance(recipe, Entry):
+    if isinstance(recipe, CatalogEntry):
         return recipe, "built-in"
     return recipe, "given" if options.recipe else "inferred" if recipe else "none"
 

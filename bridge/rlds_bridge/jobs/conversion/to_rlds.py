@@ -14,11 +14,11 @@ from rlds_bridge.core.errors import choices, require
 from rlds_bridge.core.frames import object_array
 from rlds_bridge.core.schema import ImageSpec, Schema, TensorSpec, TextSpec
 from rlds_bridge.core.tree import flatten, nested
-from rlds_bridge.formats.lerobot.features import BOOKKEEPING, Feature, Packed
+from rlds_bridge.formats.lerobot.features import INDEX_COLUMNS, EncodedEpisode, Feature
 from rlds_bridge.formats.lerobot.naming import paths
-from rlds_bridge.formats.lerobot.reader import LeRobotFolder
+from rlds_bridge.formats.lerobot.reader import LeRobotReader
 from rlds_bridge.formats.rlds.columns import columns
-from rlds_bridge.formats.rlds.recording_info import Notes
+from rlds_bridge.formats.rlds.recording_info import RecordingInfo
 from rlds_bridge.formats.rlds.serialize import serialize
 from rlds_bridge.formats.rlds.writer import RldsWriter, check_identity, identity_of, writable_columns
 from rlds_bridge.jobs.conversion.options import Options
@@ -39,7 +39,7 @@ class ToRlds:
     schema: Schema
     keys: dict[str, str]
     """By path in the source's steps, the path in the result's."""
-    recorded: Notes
+    recorded: RecordingInfo
     lines: tuple[str, ...]
     notes: tuple[str, ...]
     shard_bytes: int
@@ -65,9 +65,9 @@ class ToRlds:
         steps |= {"reward": np.zeros(count, np.float32), "discount": np.ones(count, np.float32)}
         steps |= {key: source[path] for path, key in self.keys.items()}
         record = b"".join(serialize(Episode(steps, episode.metadata), columns(self.schema)))
-        return Outcome(Packed([""] * count, {"record": record}))
+        return Outcome(EncodedEpisode([""] * count, {"record": record}))
 
-    def write(self, root: Path, episodes: Iterable[tuple[Packed, str]], describe: Callable[[], None]) -> None:
+    def write(self, root: Path, episodes: Iterable[tuple[EncodedEpisode, str]], describe: Callable[[], None]) -> None:
         with contextlib.closing(RldsWriter(root, self.name, self.shard_bytes)) as writer:
             for packed, split in episodes:
                 writer.add([packed.columns["record"]], split)
@@ -75,7 +75,7 @@ class ToRlds:
             writer.finish(self.schema, self.version, self.recorded)
 
 
-def plan_rlds(folder: LeRobotFolder, destination: Path, choice: Choice, shard_bytes: int) -> ToRlds:
+def plan_rlds(folder: LeRobotReader, destination: Path, choice: Choice, shard_bytes: int) -> ToRlds:
     options, features = choice.options, {**folder.description.features, "task": Feature("task", "string")}
     require(options.recipe is None, "A recipe has no part in converting to RLDS. Give it to the loader instead.")
     keys, notes = _keys(features, options)
@@ -86,7 +86,7 @@ def plan_rlds(folder: LeRobotFolder, destination: Path, choice: Choice, shard_by
     schema = Schema(nested(specs, "/"), folder.schema.metadata)
     writable_columns(schema)
     # LeRobot's own timestamps are frame numbers over the rate, in float32. Any others are data.
-    kept = {name: name for name in keys if name not in {"task", *(feature.name for feature in BOOKKEEPING)}}
+    kept = {name: name for name in keys if name not in {"task", *(feature.name for feature in INDEX_COLUMNS)}}
     if "timestamp" in keys and features["timestamp"].dtype != "float32":
         kept["timestamp"] = "extra.timestamp"
     origin = {
@@ -104,7 +104,7 @@ def plan_rlds(folder: LeRobotFolder, destination: Path, choice: Choice, shard_by
         version,
         schema,
         {stored[name]: key for name, key in keys.items()},
-        Notes(options.fps or folder.rate, {}, folder.robot, origin),
+        RecordingInfo(options.fps or folder.rate, {}, folder.robot, origin),
         tuple(lines),
         tuple(notes),
         shard_bytes,

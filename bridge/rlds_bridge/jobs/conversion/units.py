@@ -13,7 +13,7 @@ import numpy as np
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.schema import Schema
-from rlds_bridge.formats.lerobot.features import Packed
+from rlds_bridge.formats.lerobot.features import EncodedEpisode
 from rlds_bridge.formats.reader import Shard
 
 
@@ -29,7 +29,7 @@ class Unit(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    packed: Packed | None
+    packed: EncodedEpisode | None
     skipped: str = ""
     damaged: bool = False
     lost_final_observation: bool = False
@@ -75,7 +75,7 @@ def outcomes(path: Path) -> Iterator[Outcome]:
             yield Outcome(**{**entry, "packed": entry["packed"] and _load(archive, entry["packed"])})
 
 
-def _store(archive: zipfile.ZipFile, number: int, packed: Packed) -> dict[str, Any]:
+def _store(archive: zipfile.ZipFile, number: int, packed: EncodedEpisode) -> dict[str, Any]:
     def put(name: str, value: Any) -> Any:
         if isinstance(value, np.ndarray):
             with archive.open(f"{number}/{name}", "w", force_zip64=True) as file:
@@ -93,11 +93,11 @@ def _store(archive: zipfile.ZipFile, number: int, packed: Packed) -> dict[str, A
     return {"tasks": packed.tasks, "metadata": packed.metadata, **stored}
 
 
-def _load(archive: zipfile.ZipFile, entry: dict[str, Any]) -> Packed:
+def _load(archive: zipfile.ZipFile, entry: dict[str, Any]) -> EncodedEpisode:
     def get(value: Any) -> Any:
         if isinstance(value, list):
             return [item if isinstance(item, str) else get(item) for item in value]
         return np.load(io.BytesIO(archive.read(value["array"]))) if "array" in value else archive.read(value["bytes"])
 
     columns, pixels = ({key: get(value) for key, value in entry[part].items()} for part in ("columns", "pixels"))
-    return Packed(entry["tasks"], columns, pixels, metadata=entry["metadata"])
+    return EncodedEpisode(entry["tasks"], columns, pixels, metadata=entry["metadata"])

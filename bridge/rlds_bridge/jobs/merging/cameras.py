@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.frames import frames_of
-from rlds_bridge.formats.lerobot.features import Feature, Packed
+from rlds_bridge.formats.lerobot.features import EncodedEpisode, Feature
 from rlds_bridge.formats.lerobot.metadata import read_camera_statistics
-from rlds_bridge.formats.lerobot.reader import LeRobotFolder
+from rlds_bridge.formats.lerobot.reader import LeRobotReader
 from rlds_bridge.formats.lerobot.statistics import COUNTS_NAME, COUNTS_VERSION, NAMES, POOLED, PixelCounts
 from rlds_bridge.jobs.merging.inputs import Inputs, Place
 from rlds_bridge.storage.files import read_json
@@ -24,7 +24,7 @@ _Tables = dict[tuple[int, str], NDArray[np.float64]]  # by an episode's position
 
 class CameraStatistics:
     def __init__(
-        self, inputs: Inputs, folders: Sequence[LeRobotFolder], names: Sequence[Mapping[str, str]], count_pixels: bool
+        self, inputs: Inputs, folders: Sequence[LeRobotReader], names: Sequence[Mapping[str, str]], count_pixels: bool
     ) -> None:
         self._tables: list[_Tables] = []
         self._totals: list[tuple[str, NDArray[np.float64]]] = []
@@ -46,7 +46,7 @@ class CameraStatistics:
                 f"the pixels taken from {pooled[0].path} were never counted. --count-pixels decodes them to do so."
             )
 
-    def fill(self, packed: Packed, place: Place, name: str, feature: Feature, images: Any) -> None:
+    def fill(self, packed: EncodedEpisode, place: Place, name: str, feature: Feature, images: Any) -> None:
         if (table := self._tables[place.source].get((place.shard.first + place.number, feature.name))) is not None:
             packed.known[name] = table
             return
@@ -62,7 +62,7 @@ class CameraStatistics:
             pixels[name].add_packed(packed)
 
 
-def _tables(folder: LeRobotFolder, cameras: Sequence[Feature]) -> _Tables:
+def _tables(folder: LeRobotReader, cameras: Sequence[Feature]) -> _Tables:
     """Every episode's, or none."""
     try:
         stated, tables = read_camera_statistics(folder.description), {}
@@ -76,7 +76,7 @@ def _tables(folder: LeRobotFolder, cameras: Sequence[Feature]) -> _Tables:
     return tables if all(np.isfinite(table).all() for table in tables.values()) else {}
 
 
-def _totals(folder: LeRobotFolder, cameras: Sequence[Feature], tables: _Tables) -> dict[str, NDArray[np.float64]]:
+def _totals(folder: LeRobotReader, cameras: Sequence[Feature], tables: _Tables) -> dict[str, NDArray[np.float64]]:
     """The source's histograms, unless another tool has changed the dataset since they were made."""
     if not (tables and all(len(t) == len(NAMES) for t in tables.values()) and (folder.path / COUNTS_NAME).exists()):
         return {}

@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from rlds_bridge.core.errors import ConfigError, DataError, choices, require
 from rlds_bridge.core.parallel import in_order
-from rlds_bridge.formats.reader import SKIP_HINT, Folder, Shard
+from rlds_bridge.formats.reader import SKIP_HINT, DatasetReader, Shard
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Inputs:
-    folders: Sequence[Folder]
+    folders: Sequence[DatasetReader]
     rename: Mapping[str, str | None]
     excluded: Sequence[Collection[int]]
     skip_bad: bool
@@ -57,7 +57,7 @@ class Inputs:
         """What all sources have in common. None stands for unknown, and agrees with anything."""
         lines, common = [], {}
         for key in dict.fromkeys(key for own in facts for key in own):
-            groups: dict[str, list[Folder]] = {}
+            groups: dict[str, list[DatasetReader]] = {}
             for folder, own in zip(self.folders, facts, strict=True):
                 if (value := own.get(key, "absent")) is not None:
                     groups.setdefault(str(value), []).append(folder)
@@ -113,5 +113,5 @@ class Inputs:
                     yield from (Place(source, split, shard, number, first + number) for number in range(shard.count))
 
 
-def _some(folders: Sequence[Folder]) -> str:
+def _some(folders: Sequence[DatasetReader]) -> str:
     return str(folders[0].path) + (f" and {len(folders) - 1} more" if len(folders) > 1 else "")

@@ -14,11 +14,11 @@ from rlds_bridge.core.frames import Frames
 from rlds_bridge.core.quantiles import summarize
 from rlds_bridge.core.text import as_text
 from rlds_bridge.formats.lerobot.card import write_card
-from rlds_bridge.formats.lerobot.features import BOOKKEEPING, Feature, Packed, check_name
+from rlds_bridge.formats.lerobot.features import INDEX_COLUMNS, EncodedEpisode, Feature, check_name
 from rlds_bridge.formats.lerobot.layouts import Limits
 from rlds_bridge.formats.lerobot.naming import metadata_types
-from rlds_bridge.formats.lerobot.reader import LeRobotFolder
-from rlds_bridge.formats.lerobot.shard import RowShard
+from rlds_bridge.formats.lerobot.reader import LeRobotReader
+from rlds_bridge.formats.lerobot.shard import ParquetShard
 from rlds_bridge.formats.lerobot.statistics import QUANTILES
 from rlds_bridge.formats.lerobot.writer import TOLERANCE, LeRobotWriter
 from rlds_bridge.formats.mp4.joining import Clip
@@ -30,13 +30,13 @@ from rlds_bridge.storage.files import status
 from rlds_bridge.storage.writing import atomic_write
 
 _ROBOT, _MODALITY = "robot_type", "meta/modality.json"
-_RENUMBERED = {feature.name for feature in BOOKKEEPING}
+_RENUMBERED = {feature.name for feature in INDEX_COLUMNS}
 
 
 class RowMerge:
     def __init__(self, inputs: Inputs, format: str, limits: Limits, count_pixels: bool) -> None:
         self._inputs, self._format, self._limits = inputs, format, limits
-        self._folders = [folder for folder in inputs.folders if isinstance(folder, LeRobotFolder)]
+        self._folders = [folder for folder in inputs.folders if isinstance(folder, LeRobotReader)]
         stated = [folder.description.features for folder in self._folders]
         dimensions = {name for own in stated for feature in own.values() for name in feature.names or ()}
         keys = [[name for name in own if name not in _RENUMBERED] for own in stated]
@@ -93,7 +93,7 @@ class RowMerge:
             write_card(root, writer.episodes, writer.frames, origin, "\n".join(folder.name for folder in self._folders))
             writer.finish(self._robot)
 
-    def _facts(self, folder: LeRobotFolder, features: dict[str, Feature]) -> dict[str, Any]:
+    def _facts(self, folder: LeRobotReader, features: dict[str, Feature]) -> dict[str, Any]:
         facts: dict[str, Any] = {"fps": folder.rate, _ROBOT: None if _ROBOT in self._inputs.rename else folder.robot}
         for name, feature in features.items():
             depth = (
@@ -116,15 +116,15 @@ class RowMerge:
             feature, name=name, names=names, entry=entry | ({"names": names} if names != feature.names else {})
         )
 
-    def _pack(self, place: Place) -> Packed | str:
+    def _pack(self, place: Place) -> EncodedEpisode | str:
         shard, folder = place.shard, self._folders[place.source]
-        assert isinstance(shard, RowShard)
+        assert isinstance(shard, ParquetShard)
         stored, entry = shard.columns(place.number, structured=True), shard.entries[place.number]
         if not (count := len(stored["task"])):
             return "it has no rows"
         origin = {"source/dataset": folder.name, "source/split": place.split, "source/episode": place.episode}
         metadata = {key: entry.fields.get(key) for key in self._metadata} | origin
-        packed = Packed([as_text(task) for task in stored["task"]], metadata=metadata)
+        packed = EncodedEpisode([as_text(task) for task in stored["task"]], metadata=metadata)
         try:
             for old, name in self._names[place.source].items():
                 feature = folder.description.features[old]
@@ -141,7 +141,7 @@ class RowMerge:
             packed.columns["timestamp"] = seconds.astype(np.float32)
         return packed
 
-    def _column(self, feature: Feature, values: Any, folder: LeRobotFolder) -> Any:
+    def _column(self, feature: Feature, values: Any, folder: LeRobotReader) -> Any:
         if isinstance(values, Frames):
             return _clip(values)
         if re.match(r"annotation\.", feature.name) and feature.dtype == "int64":  # GR00T's are task indices too

@@ -11,8 +11,8 @@ from rlds_bridge.core.schema import Schema
 from rlds_bridge.core.tree import flatten, nested
 from rlds_bridge.formats.rlds import example
 from rlds_bridge.formats.rlds.columns import Column, columns
-from rlds_bridge.formats.rlds.recording_info import Notes, read_notes
-from rlds_bridge.formats.rlds.shard import RecordShard
+from rlds_bridge.formats.rlds.recording_info import RecordingInfo, read_recording_info
+from rlds_bridge.formats.rlds.shard import TFRecordShard
 from rlds_bridge.formats.rlds.writer import RldsWriter, check_identity
 from rlds_bridge.jobs.merging.inputs import Inputs, Place
 
@@ -32,7 +32,7 @@ class RecordMerge:
             {key: key.removesuffix(_short(key)) + new[_short(key)] for key in own if _short(key) in new}
             for own, new in zip(specs, names, strict=True)
         ]
-        self._notes = [read_notes(folder.path) for folder in inputs.folders]
+        self._notes = [read_recording_info(folder.path) for folder in inputs.folders]
         renamed = [{new: own[key] for key, new in keys.items()} for own, keys in zip(specs, self._keys, strict=True)]
         facts = [
             {"the rate": f.rate and float(f.rate), **{_short(k): v for k, v in own.items()}}
@@ -57,7 +57,7 @@ class RecordMerge:
             writer.finish(self._schema, self._version, self._merged_notes(recovered))
 
     def _record(self, place: Place) -> list[bytes]:
-        assert isinstance(place.shard, RecordShard)
+        assert isinstance(place.shard, TFRecordShard)
         place.shard.check()
         try:
             data, keys = place.shard.record(place.number).data, self._stored[place.source]
@@ -67,7 +67,7 @@ class RecordMerge:
                 f"{place.shard.where(place.number)}: {error}. Download or restore the file again."
             ) from None
 
-    def _merged_notes(self, recovered: dict[str, list[int]]) -> Notes | None:
+    def _merged_notes(self, recovered: dict[str, list[int]]) -> RecordingInfo | None:
         if not (known := [notes for notes in self._notes if notes]):
             return None
         merged = replace(known[0], rate=self._rate, recovered=recovered, lerobot=None)

@@ -13,7 +13,7 @@ from rlds_bridge.formats.rlds.writer import identity_of
 from rlds_bridge.jobs.merging.inputs import Inputs, Merge
 from rlds_bridge.jobs.merging.lerobot import RowMerge
 from rlds_bridge.jobs.merging.rlds import RecordMerge
-from rlds_bridge.jobs.staging import Workspace
+from rlds_bridge.jobs.staging import Staging
 from rlds_bridge.storage.files import PathLike
 
 
@@ -57,9 +57,9 @@ def merge(
     require(not (rlds and format), "RLDS sources give RLDS. Convert the result for another format.")
     changes = {**(rename or {}), **dict.fromkeys([drop] if isinstance(drop, str) else drop)}
     inputs = Inputs(folders, changes, read_exclusions(exclude, folders), skip_bad, workers or usable_cores())
-    workspace = Workspace(output, bool(rlds), [folder.path for folder in folders], None, overwrite)
+    workspace = Staging(output, bool(rlds), [folder.path for folder in folders], None, overwrite)
     for folder in folders:
-        folder.look_up()
+        folder.prefetch_stats()
     job: RecordMerge | RowMerge
     if rlds:
         job = RecordMerge(inputs, name, identity_of(workspace.target)[1], limits.data_file_bytes)
