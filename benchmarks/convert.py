@@ -50,7 +50,8 @@ def floor(videos: list[list[bytes]], processes: int) -> float:
 def ours(source: Path) -> tuple[float, float]:
     """The whole command's seconds, and the peak of its processes' summed RSS in MB."""
     with tempfile.TemporaryDirectory() as scratch:
-        start, peak = time.perf_counter(), 0
+        start = time.perf_counter()
+        peak = 0
         command = [sys.executable, "-m", "rlds_bridge", "convert", str(source), f"{scratch}/out"]
         process = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         while process.poll() is None:

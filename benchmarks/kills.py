@@ -23,7 +23,8 @@ RATE = 60
 
 def record(folder: Path, session: int) -> None:
     """Runs in the victim. It tells its parent of each call before and after making it."""
-    rng, frame = random.Random(session), np.random.default_rng(0).integers(0, 256, (240, 320, 3), np.uint8)
+    rng = random.Random(session)
+    frame = np.random.default_rng(0).integers(0, 256, (240, 320, 3), np.uint8)
 
     def tell(*words: object) -> None:
         os.write(1, f"{' '.join(map(str, words))} {time.monotonic()}\n".encode())
@@ -80,7 +81,8 @@ def audit(events: list[list[str]], killed: float, found: dict[int, tuple[int, bo
     loss = 0.0
     for take, group in itertools.groupby(events, lambda event: int(event[1])):
         history = list(group)
-        times, fate = [float(when) for word, _, _, when in history if word == "stepped"], history[-1][0]
+        times = [float(when) for word, _, _, when in history if word == "stepped"]
+        fate = history[-1][0]
         steps, recovered = found.get(take, (0, True))
         if fate == "saved":
             check((steps, recovered) == (len(times), False), f"finished take {take} came back as {found.get(take)}")
@@ -100,10 +102,14 @@ def main() -> None:
     options = parser.parse_args()
     if options.victim:
         record(Path(options.victim[0]), int(options.victim[1]))
-    rng, losses, total, partial = random.Random(0), [], 0, 0
+    rng = random.Random(0)
+    losses = []
+    total = 0
+    partial = 0
     for first in range(0, options.kills, 5):
         with tempfile.TemporaryDirectory() as scratch:
-            folder, sessions = Path(scratch), []
+            folder = Path(scratch)
+            sessions = []
             for session in range(first, min(first + 5, options.kills)):
                 # Short delays land in the recovery that opening a logger does.
                 sessions.append(kill_one(folder, session, rng.uniform(0, rng.choice([0.03, 1.5, 1.5]))))
@@ -112,7 +118,8 @@ def main() -> None:
             check(not recover(folder), "a second recovery found more")
             found = episodes(folder)
             losses += [audit(events, killed, found) for events, killed in sessions]
-            total, partial = total + len(found), partial + sum(recovered for _, recovered in found.values())
+            total = total + len(found)
+            partial = partial + sum(recovered for _, recovered in found.values())
     print(f"{len(losses)} kills: {total} episodes came back, {partial} of them partial, and no finished one was lost.")
     print(f"The oldest step lost from an open episode was {max(losses) * 1000:.0f} ms old.")
 

@@ -13,7 +13,8 @@ from typing import Any
 import rlds_bridge as rb
 from measuring import machine, measure, peak_megabytes, row, serve, since_start
 
-BATCH, WORKERS = 16, 2
+BATCH = 16
+WORKERS = 2
 
 
 def stream(root: str, kind: str) -> float:
@@ -36,7 +37,8 @@ def stream(root: str, kind: str) -> float:
     else:
         ours = rb.LeRobotStream(root, delta_timestamps=deltas, batch_size=BATCH)
         loader = DataLoader(ours, None, num_workers=WORKERS * (kind == "batched"))
-    batches, count = iter(loader), 0
+    batches = iter(loader)
+    count = 0
     next(batches)
     start = time.perf_counter()
     for batch in batches:
@@ -58,7 +60,8 @@ def merge(roots: list[str], output: str, theirs: bool) -> dict[str, float]:
             [f"local/{at}" for at in range(len(roots))], "local/all", list(map(Path, roots)), Path(output)
         )
     else:
-        function, start = rb.merge, time.perf_counter()
+        function = rb.merge
+        start = time.perf_counter()
         function(roots, output)
     result = {"seconds": time.perf_counter() - start, "process": since_start(), "memory": peak_megabytes()}
     shutil.rmtree(output)

@@ -97,7 +97,8 @@ def streaming(corpus: Path, octo: Any, options: argparse.Namespace) -> None:
     peers = [name for name in runs if name.startswith("Octo")]
     print(f"Streaming, {middle('decode floor', 'images'):.2f} images a sample")
     for name in runs:
-        rate, rates = middle(name, "rate"), [result["rate"] for result in results[name]]
+        rate = middle(name, "rate")
+        rates = [result["rate"] for result in results[name]]
         note = f"({min(rates):.0f} to {max(rates):.0f}) {rate / middle('decode floor', 'rate'):.0%} of the floor"
         note += f", {rate / max(middle(peer, 'rate') for peer in peers):.1f}x Octo" if peers else ""
         row(name, f"{rate:.0f} samples/s", note)

@@ -22,7 +22,8 @@ def stream(corpus: str, seconds: float, many_threads: bool) -> dict[str, float]:
 
 def statistics(corpus: str) -> dict[str, float]:
     """The time inside Octo's statistics function alone, without building its graphs."""
-    original, spent = dataset.get_dataset_statistics, []
+    original = dataset.get_dataset_statistics
+    spent = []
 
     def timed(*arguments: object, **keywords: object) -> object:
         start = time.perf_counter()

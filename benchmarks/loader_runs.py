@@ -50,7 +50,8 @@ def floor(corpus: str, seconds: float) -> dict[str, float]:
     """Only the JPEG decodes that the same samples need, from memory, in one process per core."""
     from rlds_bridge.pipeline.decode import stored_images
 
-    source, count = _mixture(corpus, False), 1024
+    source = _mixture(corpus, False)
+    count = 1024
     (plan,) = source.plans([np.arange(count)])
     wanted = itertools.product(range(count), source.mixture.views)
     jpegs = [data for row, view in wanted for data in stored_images(source.mixture, plan, view, row)[1] if data]
@@ -62,7 +63,8 @@ def floor(corpus: str, seconds: float) -> dict[str, float]:
 def _decode_for(jpegs: list[bytes], seconds: float) -> float:
     import simplejpeg
 
-    start, count = time.perf_counter(), 0
+    start = time.perf_counter()
+    count = 0
     while time.perf_counter() - start < seconds:
         simplejpeg.decode_jpeg(jpegs[count % len(jpegs)], fastdct=True)
         count += 1
@@ -73,8 +75,10 @@ def cold(corpus: str, batched: bool, workers: int, rounds: int) -> dict[str, flo
     """The same samples twice: just after evicting the shards, and again once they are cached."""
     import psutil
 
-    loader, count = _loader(corpus, batched, workers), 150
-    spent, read = np.zeros(2), np.zeros(2)
+    loader = _loader(corpus, batched, workers)
+    count = 150
+    spent = np.zeros(2)
+    read = np.zeros(2)
     for epoch in range(rounds):
         loader.dataset.set_epoch(epoch)
         for shard in Path(corpus).glob("*/*/*.tfrecord*"):
@@ -84,7 +88,8 @@ def cold(corpus: str, batched: bool, workers: int, rounds: int) -> dict[str, flo
         for warm in (0, 1):
             batches = _used(loader)
             next(batches)
-            start, before = time.perf_counter(), psutil.disk_io_counters().read_bytes
+            start = time.perf_counter()
+            before = psutil.disk_io_counters().read_bytes
             for _ in itertools.islice(batches, count):
                 pass
             spent[warm] += time.perf_counter() - start
@@ -95,7 +100,8 @@ def cold(corpus: str, batched: bool, workers: int, rounds: int) -> dict[str, flo
 
 
 def memory(corpus: str, seconds: float) -> list[float]:
-    batches, readings = _used(_loader(corpus, True, 2)), []
+    batches = _used(_loader(corpus, True, 2))
+    readings = []
     samples_per_second(batches, 5)
     for _ in range(30):
         samples_per_second(batches, seconds / 30)
@@ -119,7 +125,8 @@ def positions(steps: int) -> float:
 
     rng = np.random.default_rng(0)
     order = Order([rng.integers(20, 181, steps // 2500) for _ in range(25)], seed=0, limit=100)
-    weights, blocks = rng.random(25), itertools.count(0, 512)
+    weights = rng.random(25)
+    blocks = itertools.count(0, 512)
     times = timeit.repeat(lambda: order.mixture(next(blocks) + np.arange(512), weights, True), number=200, repeat=7)
     return min(times) / 200 / 512 * 1e6
 

@@ -58,17 +58,20 @@ def paced(logger: EpisodeLogger | CopyOnly, frames: Iterator[Any], steps: int) -
 
 def episodes(frames: Iterator[Any], image_format: Any, count: int, steps: int) -> None:
     print(f"{count} episodes of {steps} steps, {image_format.upper()}")
-    samples, spec = [next(frames) for _ in range(30)], ImageSpec((480, 640, 3), format=image_format)
+    samples = [next(frames) for _ in range(30)]
+    spec = ImageSpec((480, 640, 3), format=image_format)
     start = time.process_time()
     for sample, camera in itertools.product(samples, ("image", "wrist_image")):
         codec.encode(spec, sample[camera])
     floor = (time.process_time() - start) / len(samples) * RATE
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(record=True) as caught:
-        wall, cpu = time.perf_counter(), time.process_time()
+        wall = time.perf_counter()
+        cpu = time.process_time()
         with EpisodeLogger(folder, rate=RATE, image_format=image_format) as logger:
             times = np.array([list(paced(logger, frames, steps)) for _ in range(count)])
         cores = (time.process_time() - cpu) / (time.perf_counter() - wall)
-    within, ends = times[:, :-1], times[:, -1]
+    within = times[:, :-1]
+    ends = times[:, -1]
     row("step", f"p99 {np.quantile(within, 0.99):.2f} ms", f"median {np.median(within):.2f}, worst {within.max():.1f}")
     bare = np.array([list(paced(CopyOnly(), frames, steps)) for _ in range(count)])
     row("only copying the frames", f"p99 {np.quantile(bare, 0.99):.2f} ms", f"median {np.median(bare):.2f}")
@@ -82,7 +85,8 @@ def long_episode(frames: Iterator[Any], seconds: int) -> None:
     with tempfile.TemporaryDirectory() as folder, EpisodeLogger(folder, rate=RATE) as logger:
         steps = [(spent, process.memory_info().rss / 2**20) for spent in paced(logger, frames, seconds * RATE)]
         times, memory = np.array(steps).T
-        start, peak = time.perf_counter(), 0.0
+        start = time.perf_counter()
+        peak = 0.0
         while not Path(folder, "dataset_info.json").exists():
             peak = max(peak, process.memory_info().rss / 2**20)
             time.sleep(0.02)

@@ -29,7 +29,8 @@ def since_start() -> float:
 
 
 def samples_per_second(batches: Iterator[Any], seconds: float, key: str = "action") -> float:
-    start, count = time.perf_counter(), 0
+    start = time.perf_counter()
+    count = 0
     while time.perf_counter() - start < seconds:
         count += len(next(batches)[key])
     return count / (time.perf_counter() - start)

@@ -28,7 +28,9 @@ class Proxy:
     def __init__(self, target: int) -> None:
         self.delay = self.faults = 0.0
         self.requests = self.bytes = self.injected = 0
-        self._target, self._random, self._counting = target, random.Random(0), threading.Lock()
+        self._target = target
+        self._random = random.Random(0)
+        self._counting = threading.Lock()
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=128)
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
@@ -62,7 +64,8 @@ class Proxy:
             return True
         with self._counting:
             fault = self._random.choice(["error", "silence", "half"]) if self._random.random() < self.faults else None
-            self.requests, self.injected = self.requests + 1, self.injected + bool(fault)
+            self.requests = self.requests + 1
+            self.injected = self.injected + bool(fault)
         time.sleep(self.delay)
         if fault == "error":
             client.sendall(_UNAVAILABLE)

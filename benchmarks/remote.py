@@ -47,7 +47,8 @@ def main() -> None:
     sizes = [[span.size for shard in own for span in tfrecord.spans(shard.path)] for own in shards]
     print(machine())
     with tempfile.TemporaryDirectory() as scratch, serving(corpus.parent) as proxy:
-        os.environ["RLDS_BRIDGE_CACHE"], url = scratch, f"s3://{corpus.name}"
+        os.environ["RLDS_BRIDGE_CACHE"] = scratch
+        url = f"s3://{corpus.name}"
 
         def run(place: object, workers: int, window: int, samples: int = options.samples) -> dict[str, float]:
             proxy.bytes = 0

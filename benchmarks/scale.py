@@ -33,7 +33,9 @@ SIZES = [
     (150, 26), (240, 1470), (559, 500), (43_264, 139), (104, 86), (631, 230), (1_500, 240), (415, 150),
     (135, 185),
 ]  # fmt: skip
-LIMIT, BUFFER, BATCH = 100, 500_000, 2048  # Octo's pretraining settings
+LIMIT = 100
+BUFFER = 500_000
+BATCH = 2048  # Octo's pretraining settings
 _Numbers = NDArray[np.int64]
 
 
@@ -48,10 +50,12 @@ def buffered(own: list[_Numbers], weights: NDArray[np.float64], count: int) -> t
     dataset = rng.choice(len(own), BUFFER + count, p=weights)
     episode = np.empty_like(dataset)
     for at, sizes in enumerate(own):
-        slots, wanted = sizes.clip(0, LIMIT), np.count_nonzero(dataset == at)
+        slots = sizes.clip(0, LIMIT)
+        wanted = np.count_nonzero(dataset == at)
         order = np.concatenate([rng.permutation(len(sizes)) for _ in range(wanted // slots.sum() + 1)])
         episode[dataset == at] = order.repeat(slots[order])[:wanted]
-    held, taken = list(range(BUFFER)), []
+    held = list(range(BUFFER))
+    taken = []
     for arriving, slot in enumerate(rng.integers(0, BUFFER, count).tolist(), BUFFER):
         taken.append(held[slot])
         held[slot] = arriving
@@ -59,10 +63,13 @@ def buffered(own: list[_Numbers], weights: NDArray[np.float64], count: int) -> t
 
 
 def quality() -> None:
-    own, count = lengths(), 1000 * BATCH
+    own = lengths()
+    count = 1000 * BATCH
     weights = np.array(list(WEIGHTS.values())) * [sizes.sum() for sizes in own]
     weights /= weights.sum()
-    order, numbers, default = Order(own, 0, LIMIT), np.arange(count), rb.Blocks()
+    order = Order(own, 0, LIMIT)
+    numbers = np.arange(count)
+    default = rb.Blocks()
     orders = {
         "global order": order.mixture(numbers, weights, True)[:2],
         f"buffer of {BUFFER:,}": buffered(own, weights, count),
@@ -84,7 +91,8 @@ def quality() -> None:
 
 def enlarge(small: Path, target: Path, sizes: _Numbers) -> None:
     """A dataset that lists this many episodes, with empty shards, and an index whose rows repeat a small one's."""
-    name, recipe = small.name, rb.RECIPES[small.name]
+    name = small.name
+    recipe = rb.RECIPES[small.name]
     model = build.load_index(folder := open_folder(small), recipe)
     target.mkdir(parents=True)
     shutil.copy(Path(str(folder.path), "features.json"), target)
@@ -96,7 +104,9 @@ def enlarge(small: Path, target: Path, sizes: _Numbers) -> None:
     def fill(index: Path, *_: Any) -> Index:
         index.mkdir()
         episodes = np.zeros(len(sizes), EPISODE)
-        episodes["length"], episodes["kept"], episodes["blob_bytes"] = sizes, sizes, 40 * bool(recipe.language)
+        episodes["length"] = sizes
+        episodes["kept"] = sizes
+        episodes["blob_bytes"] = 40 * bool(recipe.language)
         steps = np.resize(model.steps, sizes.sum())
         steps["kept"] = np.arange(len(steps)) - (np.cumsum(sizes) - sizes).repeat(sizes)
         tables = (
@@ -124,11 +134,14 @@ def start(data: str, blocks: bool) -> dict[str, float]:
         "subsample_length": LIMIT,
         "blocks": rb.Blocks() if blocks else None,
     }
-    kind, imported, before = rb.TorchRLDSDataset, since_start(), _private_megabytes()
+    kind = rb.TorchRLDSDataset
+    imported = since_start()
+    before = _private_megabytes()
     dataset = kind(rb.Pipeline(rb.oxe_mix("oxe_magic_soup", data), cameras=cameras, **options))
     plans = dataset._stream.plans(300_000 * BATCH + np.arange(at, at + 256) for at in range(0, 200_000, 256))
     next(plans)
-    first, begun = since_start(), time.perf_counter()
+    first = since_start()
+    begun = time.perf_counter()
     rate = sum(map(len, plans)) / (time.perf_counter() - begun)
     return {"imported": imported, "first": first, "rate": rate, "before": before, "after": _private_megabytes()}
 
@@ -144,10 +157,12 @@ def main() -> None:
     print(machine())
     quality()
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ["RLDS_BRIDGE_CACHE"], own = f"{scratch}/cache", lengths()
+        os.environ["RLDS_BRIDGE_CACHE"] = f"{scratch}/cache"
+        own = lengths()
         for name, sizes in zip(WEIGHTS, own, strict=True):
             enlarge(options.samples / name, Path(scratch, "data", name), sizes)
-        steps, size = sum(map(np.sum, own)), sum(path.stat().st_size for path in Path(scratch).glob("cache/index/*/*"))
+        steps = sum(map(np.sum, own))
+        size = sum(path.stat().st_size for path in Path(scratch).glob("cache/index/*/*"))
         print(f"{sum(map(len, own)):,} episodes, {steps:,} steps")
         row("index", f"{size / 1e9:.2f} GB", f"{size / steps:.0f} bytes a step, mapped and shared by a machine's ranks")
         for blocks in (False, True):

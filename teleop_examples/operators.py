@@ -80,7 +80,8 @@ def keyboard(scripted: int | None) -> Iterator[Iterator[list[str]]]:
 def _pressed() -> list[str]:
     if not select.select([sys.stdin], [], [], 0)[0]:
         return []
-    text, keys = os.read(sys.stdin.fileno(), 1024).decode(errors="ignore") or "q", []
+    text = os.read(sys.stdin.fileno(), 1024).decode(errors="ignore") or "q"
+    keys = []
     while text:
         size = 3 if text[:3] in _ARROWS else 1
         keys.append(_ARROWS.get(text[:3], text[0].lower()))

@@ -12,7 +12,10 @@ import pygame
 from operators import HELP, apply_key, direction, parse_options, scripted_keys
 from rlds_logger import GymRecorder
 
-RATE, SIDE, BAR, SPEED = 10, 512, 56, 12
+RATE = 10
+SIDE = 512
+BAR = 56
+SPEED = 12
 
 
 def main() -> None:
@@ -26,13 +29,16 @@ def main() -> None:
     pygame.font.init()
     if options.scripted is None and pygame.display.get_driver() in ("dummy", "offscreen"):
         raise SystemExit("There is no display to open a window on. Pass --scripted N to run without one.")
-    window, clock = pygame.display.set_mode((SIDE, SIDE + BAR)), pygame.time.Clock()
+    window = pygame.display.set_mode((SIDE, SIDE + BAR))
+    clock = pygame.time.Clock()
     try:
-        target, moved = env.reset()[0]["agent_pos"], False
+        target = env.reset()[0]["agent_pos"]
+        moved = False
         for keys in window_keys() if options.scripted is None else scripted_keys(options.scripted):
             for key in keys:
                 if apply_key(key, env.logger):
-                    target, moved = env.reset()[0]["agent_pos"], False
+                    target = env.reset()[0]["agent_pos"]
+                    moved = False
             if "q" in keys:
                 break
             dragging = pygame.mouse.get_pressed()[0]
@@ -41,7 +47,8 @@ def main() -> None:
             if moved := moved or dragging or bool(direction(keys).any()):
                 _, _, terminated, truncated, _ = env.step(target.astype(np.float32))
                 if terminated or truncated:
-                    target, moved = env.reset()[0]["agent_pos"], False
+                    target = env.reset()[0]["agent_pos"]
+                    moved = False
             draw(window, simulator.render(), env.logger.episodes, moved)
             clock.tick(RATE if options.scripted is None else 200)
     except KeyboardInterrupt:

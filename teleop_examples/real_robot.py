@@ -27,7 +27,8 @@ class Camera:
     """A stand-in that draws the arm. Like real drivers it reuses its buffer; the logger copies."""
 
     def __init__(self, arm: Arm, background: int) -> None:
-        self._arm, self._background = arm, background
+        self._arm = arm
+        self._background = background
         self._frame = np.empty((240, 320, 3), np.uint8)
 
     def read(self) -> NDArray[np.uint8]:

@@ -33,7 +33,8 @@ def main() -> None:
 
     loader = DataLoader(dataset, batch_size=None)
     for batch in tqdm(itertools.islice(loader, options.batches), total=options.batches):
-        images, actions = batch["observation"]["image_primary"], batch["action"]
+        images = batch["observation"]["image_primary"]
+        actions = batch["action"]
     print(f"images {list(images.shape)}, actions {list(actions.shape)}")
 
 

@@ -25,7 +25,8 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=1)
     options = parser.parse_args()
     distributed.init_process_group("gloo")
-    is_first, size = distributed.get_rank() == 0, options.batch_size // distributed.get_world_size()
+    is_first = distributed.get_rank() == 0
+    size = options.batch_size // distributed.get_world_size()
 
     camera = rb.Camera("primary", (48, 48), [rb.RandomResizedCrop(), rb.RandomBrightness()])
     dataset = rb.TorchRLDSDataset(rb.Pipeline([rb.Source(options.data)], cameras=[camera]), batch_size=size)
@@ -39,7 +40,8 @@ def main() -> None:
         nn.Flatten(),
         nn.Linear(1600, width),
     ]
-    policy, done = nn.Sequential(*layers), 0
+    policy = nn.Sequential(*layers)
+    done = 0
     optimizer = torch.optim.Adam(policy.parameters(), 1e-3)
     if options.checkpoint.exists():
         saved = torch.load(options.checkpoint)

@@ -20,7 +20,8 @@ class Assembly:
     """One record, or several if one would be too large. Each then starts with the last one's final observation."""
 
     def __init__(self, contents: journal.Contents, header: journal.Header) -> None:
-        self._contents, self._schema = contents, header.schema
+        self._contents = contents
+        self._schema = header.schema
         outcome = [c for c in columns(header.schema) if c.in_steps and c.key.split("/")[1] in OUTCOME]
         self._final = {key: body for column in outcome for key, _, body in blank(column).pieces()}
         for key, feature in contents.features.items():
@@ -62,7 +63,9 @@ class Assembly:
             yield key, kind, len(body), range(0), body
 
     def _generated(self, part: range) -> Iterator[Piece]:
-        is_final, ending, rest = part is self._parts[-1], self._contents.ending, bytes(len(part) - 1)
+        is_final = part is self._parts[-1]
+        ending = self._contents.ending
+        rest = bytes(len(part) - 1)
         terminal = bytes([is_final and ending == journal.TERMINATED])
         for flag, body in zip(FLAGS, (b"\1" + rest, rest + b"\1", rest + terminal), strict=True):
             if flag in self._schema.steps:
@@ -72,10 +75,12 @@ class Assembly:
 
 
 def _parts(row_sizes: list[int]) -> Iterator[range]:
-    start, size = 0, 0
+    start = 0
+    size = 0
     for row, row_size in enumerate(row_sizes):
         if size + row_size > RECORD_LIMIT and row - start > 1:
             yield range(start, row)
-            start, size = row - 1, row_sizes[row - 1]
+            start = row - 1
+            size = row_sizes[row - 1]
         size += row_size
     yield range(start, len(row_sizes))

@@ -53,7 +53,8 @@ class Request:
 
 class Background:
     def __init__(self, store: Store, split: str) -> None:
-        self._store, self._split = store, split
+        self._store = store
+        self._split = split
         self.failure: BaseException | None = None
         self.failure_reported = False
         self.notices: collections.deque[str] = collections.deque()
@@ -160,7 +161,8 @@ class Background:
                 healthy = healthy and bool(request.data)
             # After a gap or a torn record, more would be wrong. Recovery takes what is there.
             healthy = healthy and self._guarded(self._apply, request)
-            request.records, request.data = [], b""
+            request.records = []
+            request.data = b""
             if request.then in (Then.UNDO, Then.FLUSH, Then.CLOSE):
                 self._to_publish.put(request)
             else:

@@ -93,7 +93,8 @@ class Checker:
 
 
 def blank(column: Column) -> Value:
-    spec, inner = column.spec, column.lengths[column.in_steps :]
+    spec = column.spec
+    inner = column.lengths[column.in_steps :]
     shape = [size or int(isinstance(spec, ImageSpec)) for size in spec.shape]  # an image cannot be empty
     item = np.full(shape, b"", object) if spec.dtype == "string" else np.zeros(shape, spec.dtype)
     return Value(column, [item] * (inner[0] or 0) if inner else item)

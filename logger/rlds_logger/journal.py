@@ -22,7 +22,11 @@ from rlds_bridge.formats.rlds.serialize import Piece
 from rlds_bridge.storage.writing import sync_folder, write_all
 
 VERSION = 1
-HEADER, ROW, METADATA, TERMINATED, TRUNCATED = b"H", b"R", b"M", b"T", b"E"
+HEADER = b"H"
+ROW = b"R"
+METADATA = b"M"
+TERMINATED = b"T"
+TRUNCATED = b"E"
 _PIECE = struct.Struct("<BHQ")  # kind, then the sizes of the key and of the values
 
 
@@ -65,7 +69,9 @@ class JournalFile:
 
     def discard(self) -> None:
         self.path.unlink()
-        self._synced, self._entry_changed, self.complete = self.size, True, True
+        self._synced = self.size
+        self._entry_changed = True
+        self.complete = True
 
     def sync(self) -> None:
         if (size := self.size) > self._synced:

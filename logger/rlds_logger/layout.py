@@ -114,14 +114,16 @@ def new_schema(
 
 def differences(stored: Schema, wanted: Schema, declared: Declared, *, skip: tuple[str, ...] = ()) -> list[str]:
     """How a new recording's schema differs from the folder's, in ways that would lose or invent data."""
-    there, here = _leaves(stored), _leaves(wanted)
+    there = _leaves(stored)
+    here = _leaves(wanted)
     # Keys that we fill in ourselves need not be on both sides.
     ours = {"success", "recovered", *(f"steps/{key}" for key in (*LANGUAGE_KEYS, *_CORE))}
     ours |= {"steps/timestamp"} if _TIME in (there.get("steps/timestamp"), here.get("steps/timestamp")) else set()
     inferred = [f"steps/{key}" for key in ("observation", "action") if getattr(declared, key) is None]
     found = []
     for key in sorted(there.keys() | here.keys()):
-        old, new = there.get(key), here.get(key)
+        old = there.get(key)
+        new = here.get(key)
         is_main = key.split("/")[:2] in (["steps", "observation"], ["steps", "action"])
         if key in ours or key.startswith(skip):
             continue

@@ -2,7 +2,7 @@
 
 import warnings
 
-from rlds_bridge.core.errors import ConfigError, require
+from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.formats.rlds.writer import check_identity, check_split
 from rlds_bridge.storage.files import PathLike
 from rlds_logger.errors import RecordingError
@@ -16,7 +16,8 @@ def open_store(
     """With `take_over`, a dataset of another name moves into a subfolder instead of being an error."""
     check_identity(name or "unnamed", version)
     check_split(split)
-    require(rate is None or 0 < rate < float("inf"), f"The rate is in steps per second, above 0; found {rate!r}.")
+    if rate is not None and (not 0 < rate < float("inf")):
+        raise ConfigError(f"The rate is in steps per second, above 0; found {rate!r}.")
     path = dataset_folder(log_dir)
     try:
         store = Store(path)
@@ -41,11 +42,11 @@ def _prepare(store: Store, name: str | None, split: str, rate: float | None, tak
                 f"{store.path} holds the dataset {stored!r}, not {name!r}. Use that name or another folder."
             )
         warnings.warn(f"{store.path} held the dataset {stored!r}, which is now in {set_aside(store)}.", stacklevel=4)
-    require(
-        store.can_grow(split),
-        f"The shard names of {store.path} state their total, so none can be added. Record into another folder.",
-    )
-    require(
-        None in (rate, store.notes.rate) or rate == store.notes.rate,
-        f"{store.path} was recorded at {store.notes.rate} Hz, not {rate}. Use that rate or another folder.",
-    )
+    if not store.can_grow(split):
+        raise ConfigError(
+            f"The shard names of {store.path} state their total, so none can be added. Record into another folder."
+        )
+    if None not in (rate, store.notes.rate) and rate != store.notes.rate:
+        raise ConfigError(
+            f"{store.path} was recorded at {store.notes.rate} Hz, not {rate}. Use that rate or another folder."
+        )

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from rlds_bridge.core.errors import ConfigError, DataError, require
+from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.spec_inference import as_array, snapshot
 from rlds_bridge.formats.rlds.writer import writable_columns
 from rlds_bridge.storage.files import PathLike
@@ -80,7 +80,8 @@ class EpisodeLogger:
         split: str = "train",
         version: str = "1.0.0",
     ) -> None:
-        require(image_format in (None, "jpeg", "png"), f"image_format is 'jpeg' or 'png'; found {image_format!r}.")
+        if image_format not in (None, "jpeg", "png"):
+            raise ConfigError(f"image_format is 'jpeg' or 'png'; found {image_format!r}.")
         given = {
             "observation": observation_spec,
             "action": action_spec,
@@ -92,14 +93,16 @@ class EpisodeLogger:
         }
         self._declared = Declared(**specs, image_format=image_format, bare=self._BARE)
         store = open_store(log_dir, name, version, split, rate, take_over=self._TAKES_OVER)
-        self._path, self._stored = store.path, store.schema
+        self._path = store.path
+        self._stored = store.schema
         self._identity = (
             store.info["name"] if store.info else name or "recording",
             version,
             split,
             rate and float(rate),
         )
-        self._earlier, self._finished = sum(store.lengths(split)), 0
+        self._earlier = sum(store.lengths(split))
+        self._finished = 0
         self._instruction = instruction
         self._layout: Layout | None = None
         self._declared_layout: Layout | None = None
@@ -149,7 +152,8 @@ class EpisodeLogger:
             self._check_start(moment, episode_metadata or {})
             take = _Take(moment._replace(observation=snapshot(observation)), snapshot(episode_metadata or {}))
             self._end(None)
-            self._take, self._instruction = take, moment.instruction or ""
+            self._take = take
+            self._instruction = moment.instruction or ""
 
     def step(
         self,
@@ -199,7 +203,8 @@ class EpisodeLogger:
         """Drop the open episode, if there is one. Nothing of it stays on disk."""
         with self._lock:
             self._check_usable()
-            request, self._take = self._background.submit(Request(then=Then.DISCARD)), None
+            request = self._background.submit(Request(then=Then.DISCARD))
+            self._take = None
             self._wait(request)
 
     def undo(self) -> bool:
@@ -220,7 +225,9 @@ class EpisodeLogger:
 
     def close(self) -> None:
         """Save the open episode, wait for everything, and unlock the folder. Calling it again does nothing."""
-        take, self._take, self._closed = self._take, None, True
+        take = self._take
+        self._take = None
+        self._closed = True
         self._finished += bool(take and take.steps)
         lifetime.finish(self._background)
         self._pass_on_notices()
@@ -253,7 +260,8 @@ class EpisodeLogger:
         hold: bool = False,
     ) -> None:
         """With `hold`, an episode that ends stays open for metadata until the next `end_episode`."""
-        terminated, truncated = bool(_number(terminated, "terminated", 0)), bool(_number(truncated, "truncated", 0))
+        terminated = bool(_number(terminated, "terminated", 0))
+        truncated = bool(_number(truncated, "truncated", 0))
         outcome = action, _number(reward, "reward", 0), _number(discount, "discount", not terminated)
         ending = journal.TERMINATED if terminated else journal.TRUNCATED if truncated else None
         with self._lock:
@@ -265,13 +273,15 @@ class EpisodeLogger:
                     "dropped. Use JPEG, smaller images or a faster disk."
                 )
             self._check_usable()
-            first, records = take.first, []
+            first = take.first
+            records = []
             if not take.steps:
                 given = {**take.first_metadata, **given}
             layout = self._layout or self._negotiate(
                 first.observation, action, {**moment.metadata, **first.metadata}, given
             )
-            step_values, episode_values = take.step_values, take.episode_values
+            step_values = take.step_values
+            episode_values = take.episode_values
             if not take.steps:
                 step_values = layout.blank_step_metadata() | layout.step_metadata(*first[1:])
                 episode_values = layout.blank_episode_metadata()
@@ -285,21 +295,26 @@ class EpisodeLogger:
 
             # Everything is checked: from here on the step is accepted.
             if self._layout is None:
-                self._layout, self._header = layout, journal.Header(*self._identity, layout.schema).record()
+                self._layout = layout
+                self._header = journal.Header(*self._identity, layout.schema).record()
             request = Request([*records, (ending, [])] if ending else records, None if take.steps else self._header)
             if ending and not hold:
                 request.then = Then.SAVE
             # Before our own state changes: if Ctrl-C came between, the journal must not be the one behind.
             self._background.submit(request)
-            take.step_values, take.episode_values, take.steps = step_values, episode_values, take.steps + 1
+            take.step_values = step_values
+            take.episode_values = episode_values
+            take.steps = take.steps + 1
             self._instruction = moment.instruction or ""
             if request.then is Then.SAVE:
-                self._take, self._finished = None, self._finished + 1
+                self._take = None
+                self._finished = self._finished + 1
             if ending:
                 self._wait(request)
 
     def _end(self, ending: bytes | None) -> None:
-        take, self._take = self._take, None
+        take = self._take
+        self._take = None
         if take and take.steps:
             self._finished += 1
             self._wait(self._background.submit(Request([(ending, [])] if ending else [], then=Then.SAVE)))
@@ -345,8 +360,10 @@ class EpisodeLogger:
         return self._take
 
     def _check_usable(self) -> None:
-        require(not self._closed and not self._background.finished, "This logger is closed. Open a new one to go on.")
-        require(self._background.is_ours, "A logger works only in the process that opened it, not after a fork.")
+        if self._closed or self._background.finished:
+            raise ConfigError("This logger is closed. Open a new one to go on.")
+        if not self._background.is_ours:
+            raise ConfigError("A logger works only in the process that opened it, not after a fork.")
         self._raise_failure()
         self._pass_on_notices()
 

@@ -98,7 +98,8 @@ def _adopt_unlisted(store: Store, split: str, report: Recovery) -> None:
     matches = [numbered.fullmatch(path.name) for path in store.path.glob(f"{glob.escape(prefix)}*")]
     listed = len(store.lengths(split))
     for number in sorted(int(match[1]) for match in matches if match and int(match[1]) >= listed):
-        path, good = store.shard(name, split, number), []
+        path = store.shard(name, split, number)
+        good = []
         with contextlib.suppress(DataError):
             for span in tfrecord.spans(path):
                 with contextlib.suppress(DataError):
@@ -123,7 +124,8 @@ def _adopt_unlisted(store: Store, split: str, report: Recovery) -> None:
 def set_aside(store: Store) -> Path:
     """Move the folder's dataset into a subfolder, so that another can take its place."""
     assert store.info is not None
-    name, files = store.info["name"], [Path(str(shard.path)) for shard in open_folder(store.path).shards]
+    name = store.info["name"]
+    files = [Path(str(shard.path)) for shard in open_folder(store.path).shards]
     files += [store.path / other for other in (features.FILE_NAME, RECORDING_INFO_NAME, "metadata.json", INFO_NAME)]
     folders = (store.path / (f"previous_{name}_{n}") for n in range(1, 10**6))
     folder = next(folder for folder in folders if not folder.exists())

@@ -24,9 +24,11 @@ def to_spec(declared: Any, key: str, *, lossy: bool) -> Any:
         return {str(name): to_spec(child, f"{key}/{name}", lossy=lossy) for name, child in children.items()}
     try:
         if isinstance(declared, type | np.dtype | str) or hasattr(declared, "as_numpy_dtype"):
-            shape, dtype = (), np.dtype(getattr(declared, "as_numpy_dtype", declared))
+            shape = ()
+            dtype = np.dtype(getattr(declared, "as_numpy_dtype", declared))
         else:
-            shape, dtype = declared.shape, np.dtype(declared.dtype)
+            shape = declared.shape
+            dtype = np.dtype(declared.dtype)
         if dtype.kind in "OUS" and declared.__class__.__name__ not in ("Sequence", "Graph"):
             return TensorSpec(shape, "string") if shape else TextSpec()
         return array_spec(tuple(map(int, shape)), dtype, lossy=lossy)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rlds_bridge.core.errors import DataError, require
+from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.schema import Schema
 from rlds_bridge.formats.rlds import features, tfrecord
 from rlds_bridge.formats.rlds.reader import GROWING_TEMPLATE, INFO_NAME, describe, open_rlds, shard_name
@@ -57,7 +57,8 @@ class Store:
     """Holds the folder's lock until `close`. One thread at a time may use it."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.workspace = path, path / WORKSPACE
+        self.path = path
+        self.workspace = path / WORKSPACE
         created = [folder for folder in (path, *path.parents) if not folder.exists()]
         path.mkdir(parents=True, exist_ok=True)
         self._lock = FolderLock(self.workspace)
@@ -77,7 +78,8 @@ class Store:
         self.schema: Schema | None = None
         self.notes = RecordingInfo()
         if (self.path / INFO_NAME).exists():
-            self.schema, self.info = open_rlds(self.path).schema, read_json(self.path / INFO_NAME)
+            self.schema = open_rlds(self.path).schema
+            self.info = read_json(self.path / INFO_NAME)
             self.notes = read_recording_info(self.path) or RecordingInfo()
 
     def lengths(self, split: str) -> list[int]:
@@ -93,12 +95,14 @@ class Store:
     def publish(self, path: Path) -> Published:
         """Add a journal's episode, if it has a step, and remove the journal."""
         contents = journal.read(path)
-        header, kept = contents.header, [self.keep(path)] if contents.corrupt else []
+        header = contents.header
+        kept = [self.keep(path)] if contents.corrupt else []
         if header is None or len(contents.row_sizes) < 2:
             self.remove(path)
             return Published(0, False, kept)
         self._check(path, header)
-        assembly, lengths = Assembly(contents, header), self.lengths(header.split)
+        assembly = Assembly(contents, header)
+        lengths = self.lengths(header.split)
         shard = self.shard(header.name, header.split, len(lengths))
         if shard.exists():
             kept.append(self.keep(shard))
@@ -128,8 +132,10 @@ class Store:
         self.finish_taking_back(claim)
 
     def finish_taking_back(self, claim: Claim) -> None:
-        marker, split = self.workspace / str(claim), claim.split
-        shard, lengths = self.shard(marker.read_text(), split, claim.number), self.lengths(split)
+        marker = self.workspace / str(claim)
+        split = claim.split
+        shard = self.shard(marker.read_text(), split, claim.number)
+        lengths = self.lengths(split)
         if shard.exists() and shard.stat().st_size == claim.size and len(lengths) <= claim.number + 1:
             if self.info and len(lengths) > claim.number:
                 self._relist(self.info, split, lengths[:-1], lengths[-1] * tfrecord.FRAMING - claim.size)
@@ -159,7 +165,8 @@ class Store:
                 f"{path} holds an episode of {header.name!r} with another schema or name than {self.path} now has. "
                 f"Move it into the {WORKSPACE} folder of a new directory, and run `rlds-logger recover` there."
             )
-        require(self.can_grow(header.split), f"{self.path} has a fixed number of shards, so {path} cannot be added.")
+        if not self.can_grow(header.split):
+            raise ConfigError(f"{self.path} has a fixed number of shards, so {path} cannot be added.")
 
     def _annotate(self, split: str, total: int, partial: list[int], rate: float | None) -> None:
         earlier = [number for number in self.notes.recovered.get(split, []) if number < total]

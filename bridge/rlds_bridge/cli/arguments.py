@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from rlds_bridge.core.errors import ConfigError, choices, require
+from rlds_bridge.core.errors import ConfigError, choices
 from rlds_bridge.recipes.catalogue import RECIPES
 from rlds_bridge.recipes.recipe import Recipe
 
@@ -43,14 +43,16 @@ def given(options: argparse.Namespace) -> dict[str, Any]:
 
 def find_recipe(name: str) -> Recipe:
     if ":" not in name:
-        require(name in RECIPES, f"There is no built-in recipe {name!r}. {choices(name, RECIPES)}")
+        if name not in RECIPES:
+            raise ConfigError(f"There is no built-in recipe {name!r}. {choices(name, RECIPES)}")
         return RECIPES[name]
     sys.path.insert(0, str(Path.cwd()))
     try:
         recipe = pkgutil.resolve_name(name.replace(".py:", ":"))
     except (ImportError, AttributeError, ValueError) as error:
         raise ConfigError(f"{name} cannot be imported from {Path.cwd()} ({error}). Expected module:NAME.") from None
-    require(isinstance(recipe, Recipe), f"{name} is a {type(recipe).__name__}; expected a Recipe.")
+    if not isinstance(recipe, Recipe):
+        raise ConfigError(f"{name} is a {type(recipe).__name__}; expected a Recipe.")
     return recipe
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 import rlds_bridge as rb
 from rlds_bridge.cli.output import say
-from rlds_bridge.core.errors import require
+from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.tree import leaves
 
 _SIDE = 128
@@ -26,9 +26,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    require(options.batches >= 1, f"--batches is 1 or more; found {options.batches}.")
+    if options.batches < 1:
+        raise ConfigError(f"--batches is 1 or more; found {options.batches}.")
     if options.data:
-        require(options.output is None, "Give either PATH or --output, not both.")
+        if options.output is not None:
+            raise ConfigError("Give either PATH or --output, not both.")
         _stream(options.data, options.batches)
         return
     with tempfile.TemporaryDirectory() as scratch:

@@ -41,7 +41,8 @@ def _summary(about: dict[str, Any]) -> str:
 
 
 def _lines(about: dict[str, Any]) -> Iterator[str]:
-    lengths, recipe = about["lengths"], about["recipe"]
+    lengths = about["lengths"]
+    recipe = about["recipe"]
     sampled = "" if lengths["episodes"] == about["episodes"] else f", in the first {lengths['episodes']} episodes"
     yield f"{about['name']} in {about['path']}"
     yield _summary(about) + (f", {about['rate']:g} steps a second" if about["rate"] else "")

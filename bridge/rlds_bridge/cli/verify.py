@@ -31,7 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     given = list(map(location, options.paths))
     paths = [found for path in given for found in ([] if is_dataset(path) else datasets_under(path)) or [path]]
-    bad, reports = {open_quietly(path): set[int]() for path in paths}, []
+    bad = {open_quietly(path): set[int]() for path in paths}
+    reports = []
     warnings.simplefilter("ignore")  # what reading warns of is a finding here
     for folder, numbers in bad.items():
         findings = []
@@ -42,10 +43,8 @@ def run(options: argparse.Namespace) -> int:
                 numbers.add(folder.spans[str(finding.split)][finding.episode])
             if not options.json:
                 say(f"{severity}: {finding}")
-        errors, total = (
-            sum(finding["severity"] == "error" for finding in findings),
-            sum(map(len, folder.spans.values())),
-        )
+        errors = sum(finding["severity"] == "error" for finding in findings)
+        total = sum(map(len, folder.spans.values()))
         reports.append({"path": str(folder.path), "episodes": total, "errors": errors, "findings": findings})
         if not options.json:
             counts = f"{errors} errors, {len(findings) - errors} warnings"

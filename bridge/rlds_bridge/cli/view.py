@@ -10,7 +10,7 @@ from typing import Any
 
 from rlds_bridge.cli.arguments import numbers
 from rlds_bridge.cli.output import say
-from rlds_bridge.core.errors import DataError, require
+from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.formats.registry import open_folder
 from rlds_bridge.recipes.catalogue import stored_rate
 from rlds_bridge.review.page import page, shown
@@ -18,7 +18,8 @@ from rlds_bridge.storage.cache import cache_folder
 from rlds_bridge.storage.files import local_path
 from rlds_bridge.storage.writing import atomic_write
 
-_MOST_EPISODES, _MOST_IMAGES = 50, 5000  # about 70 MB, which a browser opens in a second or two
+_MOST_EPISODES = 50
+_MOST_IMAGES = 5000  # about 70 MB, which a browser opens in a second or two
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,9 +34,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     folder = open_folder(options.path, options.skip_bad)
     places = [(shard, number) for shard, records in folder.select(options.split) for number in records]
-    require(places, f"{folder.path} has no episode in {options.split!r}.")
+    if not places:
+        raise ConfigError(f"{folder.path} has no episode in {options.split!r}.")
     beyond = [at for at in options.episodes or () if at >= len(places)]
-    require(not beyond, f"{options.split!r} has {len(places)} episodes, numbered from 0, so no episode {beyond[:1]}.")
+    if beyond:
+        raise ConfigError(f"{options.split!r} has {len(places)} episodes, numbered from 0, so no episode {beyond[:1]}.")
     written = []
 
     def episodes() -> Iterator[dict[str, Any]]:
@@ -53,7 +56,8 @@ def run(options: argparse.Namespace) -> None:
 
     default = re.sub(r"\W", "_", folder.name)[:80] + ".html"
     target = local_path(options.output) if options.output else cache_folder("views") / default
-    require(target.suffix in (".html", ".htm"), f"--output names an .html file; found {target}.")
+    if target.suffix not in (".html", ".htm"):
+        raise ConfigError(f"--output names an .html file; found {target}.")
     target.parent.mkdir(parents=True, exist_ok=True)
     atomic_write(target, page(folder.name, episodes()))
     more = " Choose others with --episodes." if len(written) < len(places) else ""

@@ -14,9 +14,11 @@ from rlds_bridge.core import limits, varint
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.schema import ImageSpec, LeafSpec, TensorSpec
 
-_BEST_RATIO, _CHUNK = 1032, 1 << 24  # of deflate; and what is inflated without counting first
+_BEST_RATIO = 1032
+_CHUNK = 1 << 24  # of deflate; and what is inflated without counting first
 JPEG_QUALITY = 95  # TensorFlow's default, and what prepared OXE copies use
-_JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG"
+_JPEG = b"\xff\xd8\xff"
+_PNG = b"\x89PNG"
 _IMAGE_ERRORS = (OSError, ValueError, SyntaxError, LookupError, Image.DecompressionBombError)
 PILLOW_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _DEEP_FORMATS = {1: "gray16be", 2: "ya16be", 3: "rgb48be", 4: "rgba64be"}
@@ -126,7 +128,9 @@ def _encode_deep_png(pixels: NDArray[np.uint16]) -> bytes:
     rows = _rows(frame)
     rows[:, : width * channels] = pixels.reshape(height, -1)
     encoder = av.CodecContext.create("png", "w")
-    encoder.width, encoder.height, encoder.pix_fmt = width, height, frame.format.name
+    encoder.width = width
+    encoder.height = height
+    encoder.pix_fmt = frame.format.name
     return b"".join(bytes(packet) for packet in [*encoder.encode(frame), *encoder.encode(None)])
 
 
@@ -152,9 +156,12 @@ def _inflated(spec: TensorSpec, data: bytes) -> bytes:
     most = math.prod(size or 0 for size in spec.shape) * np.dtype(spec.dtype).itemsize if known else limits.TENSOR_BYTES
     most = min(most, limits.TENSOR_BYTES)
     if len(data) * _BEST_RATIO > most > _CHUNK:  # count first, so that refusing takes no memory
-        counter, total, rest = zlib.decompressobj(), 0, data
+        counter = zlib.decompressobj()
+        total = 0
+        rest = data
         while rest and total <= most:
-            total, rest = total + len(counter.decompress(rest, _CHUNK)), counter.unconsumed_tail
+            total = total + len(counter.decompress(rest, _CHUNK))
+            rest = counter.unconsumed_tail
         if total > most:
             raise ValueError(f"they inflate past the limit of {most} bytes")
     inflater = zlib.decompressobj()

@@ -22,8 +22,3 @@ def choices(name: object, known: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(str(name), names, n=1)
     hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
     return f"{hint}Known: {', '.join(names) or 'none'}."
-
-
-def require(condition: object, message: str) -> None:
-    if not condition:
-        raise ConfigError(message)

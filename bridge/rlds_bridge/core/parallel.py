@@ -109,7 +109,8 @@ def _cluster(job: _Job, address: str) -> Iterator[tuple[_Submit, Callable[[], in
             except (ConnectionError, ValueError) as error:
                 raise ConfigError(f"No Ray cluster answers at {address!r} ({error}). Check `ray status`.") from None
             stack.callback(ray.shutdown)
-        task, shared = ray.remote(max_retries=_RETRIES)(_run), ray.put(job)
+        task = ray.remote(max_retries=_RETRIES)(_run)
+        shared = ray.put(job)
         try:
             yield (
                 (lambda unit: task.remote(shared, unit).future()),

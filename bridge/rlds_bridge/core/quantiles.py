@@ -42,7 +42,8 @@ class Summary:
     """`summarize` for rows of one type that arrive in pieces. They wait in a nameless file in `folder`."""
 
     def __init__(self, width: int, folder: Path) -> None:
-        self._width, self._folder = width, folder
+        self._width = width
+        self._folder = folder
         self._pending: list[NDArray[Any]] = []
         self._pending_values = 0
         self._file: Any = None
@@ -73,7 +74,8 @@ class Summary:
             self._blocks.append((self._file.tell(), columns.shape[1]))
             self._file.write(columns.data)
             self._file.flush()
-            self._pending, self._pending_values = [], 0
+            self._pending = []
+            self._pending_values = 0
 
     def _read(self, columns: range) -> Iterator[NDArray[Any]]:
         for offset, rows in self._blocks:
@@ -95,7 +97,8 @@ class Summary:
 
     def _select(self, column: int, wanted: NDArray[np.float64]) -> NDArray[np.float64]:
         """The values of these ranks, found by radix: 16 more of their bits in each of four passes."""
-        ranks, prefixes = wanted.astype(np.int64), np.zeros(len(wanted), np.uint64)
+        ranks = wanted.astype(np.int64)
+        prefixes = np.zeros(len(wanted), np.uint64)
         for shift in map(np.uint64, (48, 32, 16, 0)):
             histograms = {prefix: np.zeros(_BINS, np.int64) for prefix in prefixes}
             for values in self._column(column):

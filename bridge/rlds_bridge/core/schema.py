@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from rlds_bridge.core.errors import require
+from rlds_bridge.core.errors import ConfigError
 
 Shape: TypeAlias = tuple[int | None, ...]
 
@@ -32,11 +32,10 @@ class TensorSpec:
         object.__setattr__(self, "shape", tuple(self.shape))
         if not isinstance(self.dtype, str):
             object.__setattr__(self, "dtype", np.dtype(self.dtype).name)
-        require(self.dtype in _DTYPES, f"dtype must be one of {', '.join(_DTYPES)}; found {self.dtype!r}.")
-        require(
-            self.encoding in (("none",) if self.dtype == "string" else ("none", "bytes", "zlib")),
-            f"encoding must be 'none' or, for numbers, 'bytes' or 'zlib'; found {self.encoding!r}.",
-        )
+        if self.dtype not in _DTYPES:
+            raise ConfigError(f"dtype must be one of {', '.join(_DTYPES)}; found {self.dtype!r}.")
+        if self.encoding not in (("none",) if self.dtype == "string" else ("none", "bytes", "zlib")):
+            raise ConfigError(f"encoding must be 'none' or, for numbers, 'bytes' or 'zlib'; found {self.encoding!r}.")
 
 
 @dataclass(frozen=True)
@@ -67,11 +66,11 @@ class ImageSpec:
             ("png", "uint16"): (None, 1, 2, 3, 4),
             ("png", "float32"): (1,),
         }.get((self.format, self.dtype), ())
-        require(
-            len(self.shape) == 3 and self.shape[2] in channels,
-            f"{self} cannot be stored. An image is (height, width, channels): uint8 with 1 or 3 channels "
-            "as JPEG; uint8 or uint16 with up to 4 channels, or float32 with 1, as PNG.",
-        )
+        if len(self.shape) != 3 or self.shape[2] not in channels:
+            raise ConfigError(
+                f"{self} cannot be stored. An image is (height, width, channels): uint8 with 1 or 3 channels "
+                "as JPEG; uint8 or uint16 with up to 4 channels, or float32 with 1, as PNG."
+            )
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,8 @@ class Schema:
     metadata: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        require("steps" not in self.metadata, "'steps' cannot be a metadata key: RLDS keeps the steps there.")
+        if "steps" in self.metadata:
+            raise ConfigError("'steps' cannot be a metadata key: RLDS keeps the steps there.")
 
 
 def fits(shape: tuple[int, ...], expected: Shape) -> bool:

@@ -32,8 +32,11 @@ def nested(values: Mapping[str, Any], separator: str = ".") -> Tree:
     """A name that goes on past another's, as `action.joints` past `action`, keeps the rest in one key."""
     tree: Tree = {}
     for name in sorted(values):
-        node, (key, *rest) = tree, name.split(separator)
+        node = tree
+        (key, *rest) = name.split(separator)
         while rest and isinstance(node.setdefault(key, {}), dict):
-            node, key, rest = node[key], rest[0], rest[1:]
+            node = node[key]
+            key = rest[0]
+            rest = rest[1:]
         node[separator.join([key, *rest])] = values[name]
     return tree

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from rlds_bridge.core.errors import require
+from rlds_bridge.core.errors import ConfigError
 
 
 def freeze_list(owner: Any, name: str, kind: type, shorthand: tuple[type, ...] = ()) -> None:
@@ -12,22 +12,19 @@ def freeze_list(owner: Any, name: str, kind: type, shorthand: tuple[type, ...] =
     given = getattr(owner, name)
     items = given if isinstance(given, list | tuple) else [given]
     items = tuple(kind(item) if isinstance(item, shorthand) else item for item in items)
-    require(
-        all(isinstance(item, kind) for item in items),
-        f"{type(owner).__name__}.{name} is a list of {kind.__name__}; found {given!r}.",
-    )
+    if not all(isinstance(item, kind) for item in items):
+        raise ConfigError(f"{type(owner).__name__}.{name} is a list of {kind.__name__}; found {given!r}.")
     object.__setattr__(owner, name, items)
 
 
 def check_counts(owner: Any, *names: str) -> None:
     for name in names:
         value = getattr(owner, name)
-        require(
-            value is None or (isinstance(value, int | np.integer) and value >= 1),
-            f"{type(owner).__name__}.{name} is a whole number from 1 up; found {value!r}.",
-        )
+        if value is not None and (not isinstance(value, int | np.integer) or value < 1):
+            raise ConfigError(f"{type(owner).__name__}.{name} is a whole number from 1 up; found {value!r}.")
 
 
 def check_probability(owner: Any, name: str) -> None:
     value = getattr(owner, name)
-    require(value is None or 0 <= value <= 1, f"{type(owner).__name__}.{name} is from 0 to 1; found {value!r}.")
+    if value is not None and (not 0 <= value <= 1):
+        raise ConfigError(f"{type(owner).__name__}.{name} is from 0 to 1; found {value!r}.")

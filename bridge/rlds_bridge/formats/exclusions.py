@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from rlds_bridge.core.errors import DataError, require
+from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.storage.files import PathLike, location, read_json
 from rlds_bridge.storage.writing import write_json
@@ -32,7 +32,8 @@ def read_exclusions(path: PathLike | None, folders: Sequence[DatasetReader]) -> 
             f"{path} has version {content.get('version')!r}, and {_VERSION} is known. Write it with `verify`."
         )
     try:
-        entries, own = content["datasets"], [_identity(folder) for folder in folders]
+        entries = content["datasets"]
+        own = [_identity(folder) for folder in folders]
         elsewhere = [entry for entry in entries if entry["path"] not in {about["path"] for about in own}]
         found = []
         for about in own:
@@ -40,10 +41,10 @@ def read_exclusions(path: PathLike | None, folders: Sequence[DatasetReader]) -> 
             if not matches and [other["name"] for other in own].count(about["name"]) == 1:
                 matches = [e for e in elsewhere if (e["name"], e["total"]) == (about["name"], about["total"])]
             found.append(matches[0]["episodes"] if len(matches) == 1 else None)
-        require(
-            found.count(None) < len(found),
-            f"{path} is about {[entry['path'] for entry in entries]}, not {own[0]['path']}. Verify that dataset.",
-        )
+        if found.count(None) >= len(found):
+            raise ConfigError(
+                f"{path} is about {[entry['path'] for entry in entries]}, not {own[0]['path']}. Verify that dataset."
+            )
         return [_numbers(episodes or {}, folder, path) for episodes, folder in zip(found, folders, strict=True)]
     except (KeyError, TypeError, AttributeError) as error:
         raise DataError(f"{path} is not a list of bad episodes ({error!r}). Write it with `verify`.") from None
@@ -58,9 +59,9 @@ def _numbers(episodes: Mapping[str, Sequence[int]], folder: DatasetReader, path:
     for split, listed in episodes.items():
         span = folder.spans.get(split, range(0))
         for number in listed:
-            require(
-                type(number) is int and 0 <= number < len(span),
-                f"{path} lists episode {number!r} of {split!r}; {folder.path} has {len(span)}. Verify it again.",
-            )
+            if type(number) is not int or not 0 <= number < len(span):
+                raise ConfigError(
+                    f"{path} lists episode {number!r} of {split!r}; {folder.path} has {len(span)}. Verify it again."
+                )
             numbers.add(span[number])
     return frozenset(numbers)

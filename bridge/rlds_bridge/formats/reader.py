@@ -107,14 +107,16 @@ class DatasetReader:
         if name not in self.splits:
             raise ConfigError(f"{self.path} has no split {name!r}. {choices(name, self.splits)}")
         shards = self.splits[name]
-        start, stop = 0, sum(shard.count for shard in shards)
+        start = 0
+        stop = sum(shard.count for shard in shards)
         if expression != name:
             start, stop = _slice_bounds(expression, name, [shard.count for shard in shards])
         selected = []
         for shard in shards:
             if records := range(max(start, 0), min(stop, shard.count)):
                 selected.append((shard, records))
-            start, stop = start - shard.count, stop - shard.count
+            start = start - shard.count
+            stop = stop - shard.count
         return selected
 
 

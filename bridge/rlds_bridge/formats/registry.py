@@ -42,7 +42,8 @@ def open_quietly(path: PathLike | Location) -> DatasetReader:
 
 def open_folders(paths: Iterable[tuple[PathLike | Location, bool]]) -> list[DatasetReader]:
     """Every folder, lenient or not, or every reason why not, before hours go into indexing the first."""
-    folders, faults = [], []
+    folders = []
+    faults = []
     for path, lenient in paths:
         try:
             folders.append(open_folder(path, lenient))

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from rlds_bridge.core.errors import require
+from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.images import kernel
 
 _Draws = NDArray[np.float64]
@@ -51,16 +51,16 @@ class RandomResizedCrop(Augmentation):
 
     def __post_init__(self) -> None:
         for bounds in (self.scale, self.ratio):
-            require(
-                np.shape(bounds) == (2,) and 0 < bounds[0] <= bounds[1],
-                f"{self}: expected (low, high) with 0 < low <= high, found {bounds!r}.",
-            )
+            if np.shape(bounds) != (2,) or not 0 < bounds[0] <= bounds[1]:
+                raise ConfigError(f"{self}: expected (low, high) with 0 < low <= high, found {bounds!r}.")
 
     def _parameters(self, draws: _Draws) -> Sequence[Any]:
         area = _between(self.scale[0], self.scale[1], draws[0])
         ratio = np.exp(_between(np.log(self.ratio[0]), np.log(self.ratio[1]), draws[1]))
-        height, width = np.minimum(np.sqrt(area / ratio), 1), np.minimum(np.sqrt(area * ratio), 1)
-        top, left = (1 - height) * draws[2], (1 - width) * draws[3]
+        height = np.minimum(np.sqrt(area / ratio), 1)
+        width = np.minimum(np.sqrt(area * ratio), 1)
+        top = (1 - height) * draws[2]
+        left = (1 - width) * draws[3]
         return top, left, top + height, left + width
 
 
@@ -72,7 +72,8 @@ class RandomBrightness(Augmentation):
     _code = kernel.BRIGHTNESS
 
     def __post_init__(self) -> None:
-        require(self.max_delta >= 0, f"{self}: max_delta cannot be negative.")
+        if not self.max_delta >= 0:
+            raise ConfigError(f"{self}: max_delta cannot be negative.")
 
     def _parameters(self, draws: _Draws) -> Sequence[Any]:
         return [_between(-self.max_delta, self.max_delta, draws[0])]
@@ -86,7 +87,8 @@ class RandomHue(Augmentation):
     _code = kernel.HUE
 
     def __post_init__(self) -> None:
-        require(0 <= self.max_delta <= 0.5, f"{self}: max_delta must lie between 0 and 0.5.")
+        if not 0 <= self.max_delta <= 0.5:
+            raise ConfigError(f"{self}: max_delta must lie between 0 and 0.5.")
 
     def _parameters(self, draws: _Draws) -> Sequence[Any]:
         return [_between(-self.max_delta, self.max_delta, draws[0])]
@@ -98,7 +100,8 @@ class _RandomFactor(Augmentation):
     upper: float = 1.1
 
     def __post_init__(self) -> None:
-        require(0 <= self.lower <= self.upper, f"{self}: expected 0 <= lower <= upper.")
+        if not 0 <= self.lower <= self.upper:
+            raise ConfigError(f"{self}: expected 0 <= lower <= upper.")
 
     def _parameters(self, draws: _Draws) -> Sequence[Any]:
         return [_between(self.lower, self.upper, draws[0])]

@@ -22,31 +22,40 @@ the others their one amount.
 @kernel
 def augment(image: Any, out: Any, steps: Any, parameters: Any) -> None:
     """Apply `steps` to a uint8 image of shape (height, 3 * width). `out` may be `image` itself."""
-    pixels, length = out.reshape(-1), out.shape[1]
-    scratch, sums = np.zeros((3, length + 2 * RUN), f32), np.empty(length, np.int32)
+    pixels = out.reshape(-1)
+    length = out.shape[1]
+    scratch = np.zeros((3, length + 2 * RUN), f32)
+    sums = np.empty(length, np.int32)
     runs = np.zeros((length // 3, 2), np.intp)
     at = 0
     while at < len(steps):
-        head, given = steps[at], parameters[at]
+        head = steps[at]
+        given = parameters[at]
         in_place = image.ctypes.data == out.ctypes.data
         if head <= ORIENT:
             at += 1
             image = image.copy() if in_place else image
         elif not in_place:
             _copy(image.reshape(-1), pixels)
-        gain, offsets = f32(1), (f32(0), f32(0), f32(0))
+        gain = f32(1)
+        offsets = (f32(0), f32(0), f32(0))
         if head != ORIENT and _is(steps, at, BRIGHTNESS):
             shift = parameters[at, 0] * f32(255)
-            offsets, at = (shift, shift, shift), at + 1
+            offsets = (shift, shift, shift)
+            at = at + 1
         elif head == CONTRAST:
-            gain, offsets, at = given[0], _contrast_offsets(out, given[0], sums), at + 1
+            gain = given[0]
+            offsets = _contrast_offsets(out, given[0], sums)
+            at = at + 1
         if head == ORIENT:
             _orient(image, out, given)
         elif head == CROP:
             _crop(image, out, given, offsets[0], _narrowing(at == len(steps)), scratch, runs)
         elif _is(steps, at, SATURATION) or _is(steps, at, HUE):
             # Neither affects the other, so a pair in either order is one trip through HSV.
-            factor, turns, first = f32(1), f32(0), at
+            factor = f32(1)
+            turns = f32(0)
+            first = at
             at += 2 if _is(steps, at + 1, SATURATION + HUE - steps[at]) else 1
             for step in range(first, at):
                 factor = parameters[step, 0] if steps[step] == SATURATION else factor
@@ -121,7 +130,9 @@ def _contrast_offsets(image: Any, factor: Any, sums: Any) -> tuple[Any, Any, Any
             sums[i] += row[i]
     red = green = blue = 0
     for i in range(0, len(sums), 3):
-        red, green, blue = red + sums[i], green + sums[i + 1], blue + sums[i + 2]
+        red = red + sums[i]
+        green = green + sums[i + 1]
+        blue = blue + sums[i + 2]
     share = (1 - factor) * 3 / image.size
     return f32(red * share), f32(green * share), f32(blue * share)
 
@@ -129,16 +140,24 @@ def _contrast_offsets(image: Any, factor: Any, sums: Any) -> tuple[Any, Any, Any
 @helper
 def _crop(image: Any, out: Any, box: Any, shift: Any, narrowing: Any, scratch: Any, runs: Any) -> None:
     # A mild zoom reads consecutive pixels for long runs, each of which is one vector operation.
-    blend, row, fractions, width, count = scratch[0], scratch[1], scratch[2], out.shape[1] // 3, 0
+    blend = scratch[0]
+    row = scratch[1]
+    fractions = scratch[2]
+    width = out.shape[1] // 3
+    count = 0
     for x in range(width):
         left, fraction = _source(x, width, box[1], box[3])
         fractions[3 * x] = fractions[3 * x + 1] = fractions[3 * x + 2] = fraction
         so_far = 3 * x - runs[count - 1, 0]
         if count == 0 or so_far + 3 > RUN or 3 * left != runs[count - 1, 1] + so_far:
-            runs[count, 0], runs[count, 1], count = 3 * x, 3 * left, count + 1
+            runs[count, 0] = 3 * x
+            runs[count, 1] = 3 * left
+            count = count + 1
     for y in range(len(out)):
         top, fraction = _source(y, len(out), box[0], box[2])
-        upper, lower, target = image[top], image[min(top + 1, len(out) - 1)], out[y]
+        upper = image[top]
+        lower = image[min(top + 1, len(out) - 1)]
+        target = out[y]
         for i in range(len(upper)):
             blend[i] = f32(upper[i]) * (f32(1) - fraction) + f32(lower[i]) * fraction + shift
         for run in range(count):
@@ -156,8 +175,11 @@ def _source(position: int, count: int, start: Any, end: Any) -> tuple[int, Any]:
 
 @helper
 def _orient(image: Any, out: Any, flags: Any) -> None:
-    height, width = image.shape[0], image.shape[1] // 3
-    reverse_rows, reverse_columns, transpose = flags[0] > 0, flags[1] > 0, flags[2] > 0
+    height = image.shape[0]
+    width = image.shape[1] // 3
+    reverse_rows = flags[0] > 0
+    reverse_columns = flags[1] > 0
+    transpose = flags[2] > 0
     for y in range(height):
         for x in range(width):
             down, across = (x, y) if transpose else (y, x)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rlds_bridge.core.errors import require
+from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.images.simd import add_weighted, black, helper, kernel, store
 
 _Taps = tuple[NDArray[np.intp], NDArray[np.float32]]
@@ -15,10 +15,10 @@ _Taps = tuple[NDArray[np.intp], NDArray[np.float32]]
 def resize_image(images: ArrayLike, size: tuple[int, int]) -> NDArray[np.uint8]:
     """Resize uint8 RGB images of shape (..., height, width, 3) exactly as the loader does."""
     pixels = np.asarray(images)
-    require(
-        pixels.dtype == np.uint8 and pixels.ndim >= 3 and pixels.shape[-1] == 3 and all(pixels.shape[-3:]),
-        f"Expected uint8 images of shape (..., height, width, 3), found {pixels.dtype} {pixels.shape}.",
-    )
+    if pixels.dtype != np.uint8 or pixels.ndim < 3 or pixels.shape[-1] != 3 or (not all(pixels.shape[-3:])):
+        raise ConfigError(
+            f"Expected uint8 images of shape (..., height, width, 3), found {pixels.dtype} {pixels.shape}."
+        )
     check_size(size)
     out = np.empty((*pixels.shape[:-3], *size, 3), np.uint8)
     for at in np.ndindex(pixels.shape[:-3]):
@@ -27,15 +27,15 @@ def resize_image(images: ArrayLike, size: tuple[int, int]) -> NDArray[np.uint8]:
 
 
 def check_size(size: Any) -> None:
-    require(
-        np.shape(size) == (2,) and all(isinstance(side, int | np.integer) and side > 0 for side in size),
-        f"A size is (height, width) in whole pixels; found {size!r}.",
-    )
+    if np.shape(size) != (2,) or not all(isinstance(side, int | np.integer) and side > 0 for side in size):
+        raise ConfigError(f"A size is (height, width) in whole pixels; found {size!r}.")
 
 
 def resize_into(image: NDArray[np.uint8], out: NDArray[np.uint8]) -> None:
-    (height, width, _), (new_height, new_width, _) = image.shape, out.shape
-    rows, columns = _taps(height, new_height, 3), _taps(width, new_width, 3)
+    (height, width, _) = image.shape
+    (new_height, new_width, _) = out.shape
+    rows = _taps(height, new_height, 3)
+    columns = _taps(width, new_width, 3)
     _resize(image.reshape(height, -1), out.reshape(new_height, -1), *rows, *columns)
 
 
@@ -88,12 +88,19 @@ def _blend_rows(image: Any, top: int, weights: Any, blend: Any) -> None:
     # Four taps at a time: reading and writing `blend` costs more than the arithmetic.
     whole = len(weights) // 4 * 4
     for tap in range(0, whole, 4):
-        a, b, c, d = image[top + tap], image[top + tap + 1], image[top + tap + 2], image[top + tap + 3]
-        wa, wb, wc, wd = weights[tap], weights[tap + 1], weights[tap + 2], weights[tap + 3]
+        a = image[top + tap]
+        b = image[top + tap + 1]
+        c = image[top + tap + 2]
+        d = image[top + tap + 3]
+        wa = weights[tap]
+        wb = weights[tap + 1]
+        wc = weights[tap + 2]
+        wd = weights[tap + 3]
         for i in range(len(a)):
             blend[i] += wa * a[i] + wb * b[i] + wc * c[i] + wd * d[i]
     for tap in range(whole, len(weights)):
-        a, wa = image[top + tap], weights[tap]
+        a = image[top + tap]
+        wa = weights[tap]
         for i in range(len(a)):
             blend[i] += wa * a[i]
 
@@ -101,11 +108,17 @@ def _blend_rows(image: Any, top: int, weights: Any, blend: Any) -> None:
 @helper
 def _blend_columns(blends: Any, lefts: Any, weights: Any, lines: Any) -> None:
     for x in range(len(lefts)):
-        a, b, c, d = black(), black(), black(), black()
+        a = black()
+        b = black()
+        c = black()
+        d = black()
         for tap in range(weights.shape[1]):
-            at, weight = 3 * (lefts[x] + tap), weights[x, tap]
-            a, b = add_weighted(a, blends[0], at, weight), add_weighted(b, blends[1], at, weight)
-            c, d = add_weighted(c, blends[2], at, weight), add_weighted(d, blends[3], at, weight)
+            at = 3 * (lefts[x] + tap)
+            weight = weights[x, tap]
+            a = add_weighted(a, blends[0], at, weight)
+            b = add_weighted(b, blends[1], at, weight)
+            c = add_weighted(c, blends[2], at, weight)
+            d = add_weighted(d, blends[3], at, weight)
         store(lines[0], 3 * x, a)
         store(lines[1], 3 * x, b)
         store(lines[2], 3 * x, c)

@@ -153,7 +153,8 @@ def _index_on_ray(stems: list[Path], folder: DatasetReader, job: Job, address: s
 
 def _index_shards(stems: list[Path], folder: DatasetReader, job: Job) -> list[dict[str, Any]]:
     # Threads, not processes: a recipe may be a lambda, and the caller may be one rank of many.
-    stopped, counting = threading.Event(), threading.Lock()
+    stopped = threading.Event()
+    counting = threading.Lock()
     total = sum(shard.count for shard in folder.shards)
 
     def advance(count: int = 1) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from rlds_bridge.core.errors import DataError, require
+from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.text import printable
 from rlds_bridge.formats.lerobot.features import Feature
 from rlds_bridge.formats.lerobot.reader import LeRobotReader
@@ -38,13 +38,12 @@ class ItemTable:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         if manifest["bytes"] != {name: (folder / name).stat().st_size for name in _FILES}:
             raise ValueError(f"{folder} is not whole")
-        self.folder, self.features = folder, features
+        self.folder = folder
+        self.features = features
         self.faults: list[str] = manifest["faults"]
         self.digest: str = manifest["digest"]
-        self.rows, self.lengths = (
-            mapped(folder / "rows", _row_type(features)),
-            np.fromfile(folder / "lengths", np.int64),
-        )
+        self.rows = mapped(folder / "rows", _row_type(features))
+        self.lengths = np.fromfile(folder / "lengths", np.int64)
         if self.lengths.sum() != len(self.rows) or self.lengths.min(initial=1) < 1:
             raise ValueError(f"{folder} is damaged")
 
@@ -54,7 +53,8 @@ class ItemTable:
 
 def load_items(folder: LeRobotReader, episodes: Sequence[int], skip_bad: bool) -> ItemTable:
     """`episodes` are positions, in rising order. Only their files are touched."""
-    features, wanted = [*folder.description.features.values(), TASK], set(episodes)
+    features = [*folder.description.features.values(), TASK]
+    wanted = set(episodes)
     chosen = [(shard, [n for n in range(shard.count) if shard.first + n in wanted]) for shard in folder.shards]
     parts = [(shard, numbers) for shard, numbers in chosen if numbers and isinstance(shard, ParquetShard)]
     stamps = [(shard.stamp(numbers), numbers) for shard, numbers in parts]
@@ -69,7 +69,8 @@ def load_items(folder: LeRobotReader, episodes: Sequence[int], skip_bad: bool) -
             table = ItemTable(target, features)
     if table.faults:
         warnings.warn(f"{folder.name}: skipped {len(table.faults)} episodes, such as {table.faults[0]}", stacklevel=3)
-    require(len(table.rows), f"{folder.path} has no rows in the episodes asked for.")
+    if not len(table.rows):
+        raise ConfigError(f"{folder.path} has no rows in the episodes asked for.")
     return table
 
 
@@ -93,9 +94,12 @@ def _build(
 ) -> None:
     shutil.rmtree(target, ignore_errors=True)
     target.mkdir()
-    videos, row_type = {video: number for number, video in enumerate(folder.videos)}, _row_type(features)
+    videos = {video: number for number, video in enumerate(folder.videos)}
+    row_type = _row_type(features)
     episodes = [(shard, number) for shard, numbers in parts for number in numbers]
-    lengths, faults, digest = [], [], hashlib.sha256()
+    lengths = []
+    faults = []
+    digest = hashlib.sha256()
     with (target / "rows").open("wb") as rows_file, (target / "blobs").open("wb") as blobs_file:
         for shard, number in tqdm(episodes, printable(f"Indexing {folder.name}"), unit=" episodes", delay=1):
             try:
@@ -105,7 +109,8 @@ def _build(
                     raise DataError(f"{error} {SKIP_HINT}") from None
                 faults.append(str(error))
                 continue
-            rows, blobs = np.empty(len(columns["task"]), row_type), Blobs()
+            rows = np.empty(len(columns["task"]), row_type)
+            blobs = Blobs()
             for feature in features:
                 values = columns[feature.name]
                 if feature.dtype == "video":

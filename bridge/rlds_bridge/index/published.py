@@ -18,7 +18,9 @@ from rlds_bridge.storage.remote import CONNECTIONS, Remote
 from rlds_bridge.storage.writing import atomic_write, blocks, write_json
 
 _FOLDER = "rlds_bridge_index"
-_SAMPLED, _TAIL_BYTES, _CHUNK = 16, 4096, 8 << 20
+_SAMPLED = 16
+_TAIL_BYTES = 4096
+_CHUNK = 8 << 20
 
 
 def place(folder: DatasetReader, work: object) -> Location:

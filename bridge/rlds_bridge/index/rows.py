@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.core import codecs
-from rlds_bridge.core.errors import require
+from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.frames import Frames, stored_bytes
 from rlds_bridge.core.schema import ImageSpec, TensorSpec
 from rlds_bridge.formats.mp4.video import Video
@@ -49,9 +49,12 @@ class Blobs:
 def to_rows(
     standard: StandardizedEpisode, record: Record | None, columns: dict[str, Column], videos: Mapping[Location, int]
 ) -> Rows:
-    action, state = standard.action.values, standard.state.values
-    require(action.ndim <= 3, f"an action is a vector or a chunk of vectors; found shape {action.shape[1:]}.")
-    require(state.ndim == 2, f"the state must be a vector; found shape {state.shape[1:]}.")
+    action = standard.action.values
+    state = standard.state.values
+    if action.ndim > 3:
+        raise ConfigError(f"an action is a vector or a chunk of vectors; found shape {action.shape[1:]}.")
+    if state.ndim != 2:
+        raise ConfigError(f"the state must be a vector; found shape {state.shape[1:]}.")
     blobs = Blobs()
     ranges = [blobs.add(texts) for texts in standard.language.values()]
     images = []
@@ -70,12 +73,15 @@ def to_rows(
         tuple(standard.language),
         tuple(images),
     )
-    steps, extremes = np.zeros(len(action), layout.step), np.empty(1, layout.extremes)
+    steps = np.zeros(len(action), layout.step)
+    extremes = np.empty(1, layout.extremes)
     steps["kept"][: len(standard.kept)] = standard.kept
     for name, values in (("action", action), ("state", state)):
-        steps[name], extremes[name] = values, [values.min(axis=0), values.max(axis=0)]
+        steps[name] = values
+        extremes[name] = [values.min(axis=0), values.max(axis=0)]
     for at, (offsets, sizes) in enumerate(ranges):
-        steps["offsets"][:, at], steps["sizes"][:, at] = offsets, sizes
+        steps["offsets"][:, at] = offsets
+        steps["sizes"][:, at] = sizes
     return Rows(layout, steps, extremes, b"".join(blobs.offsets), len(standard.kept))
 
 
@@ -90,12 +96,13 @@ def _place(
     array = np.asarray(value)
     if array.dtype.kind in "OSU":
         strings = [item.encode() if isinstance(item, str) else item for item in array.tolist()]
-        require(
-            all(isinstance(string, bytes) and (not string or codecs.is_image(string)) for string in strings),
-            f"{key!r} is named as a camera, but holds neither pixels of one size nor JPEG or PNG bytes.",
-        )
+        if not all(isinstance(string, bytes) and (not string or codecs.is_image(string)) for string in strings):
+            raise ConfigError(
+                f"{key!r} is named as a camera, but holds neither pixels of one size nor JPEG or PNG bytes."
+            )
         return ImageColumn(key, _ANY_IMAGE, _ANY_IMAGE), _find(strings, record, column) or blobs.add(strings)
-    require(array.ndim in (3, 4), f"{key!r} is named as a camera, but has shape {array.shape[1:]}.")
+    if array.ndim not in (3, 4):
+        raise ConfigError(f"{key!r} is named as a camera, but has shape {array.shape[1:]}.")
     in_shard = in_blobs = TensorSpec(array.shape[1:], array.dtype.name, "zlib")
     found = None
     if column and isinstance(column.spec, TensorSpec) and column.spec.dtype == in_blobs.dtype:  # noqa: SIM102

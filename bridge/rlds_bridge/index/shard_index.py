@@ -53,7 +53,8 @@ def write_part(stem: Path, shard: Shard, job: Job, advance: Callable[[], None]) 
             where = shard.where(number)
             entry = np.zeros((), EPISODE)
             try:
-                entry["status"], rows = EXCLUDED, None
+                entry["status"] = EXCLUDED
+                rows = None
                 if shard.first + number not in job.excluded:
                     stored = shard.read(number, job.schema)
                     entry["checksum"] = stored.checksum
@@ -62,10 +63,13 @@ def write_part(stem: Path, shard: Shard, job: Job, advance: Callable[[], None]) 
                 if not job.skip_bad:
                     raise
                 faults.append(str(error))
-                entry["status"], rows = DAMAGED, None
+                entry["status"] = DAMAGED
+                rows = None
             if rows is not None:
                 layout = agree(layout, rows.layout, where)
-                entry["length"], entry["kept"], entry["blob_bytes"] = len(rows.steps), rows.kept, len(rows.blobs)
+                entry["length"] = len(rows.steps)
+                entry["kept"] = rows.kept
+                entry["blob_bytes"] = len(rows.blobs)
                 entry["has_text"] = rows.steps["sizes"][:, : len(layout.language)].any()
                 files["steps"].write(rows.steps.tobytes())
                 files["extremes"].write(rows.extremes.tobytes())
@@ -96,7 +100,8 @@ def agree(known: Layout | None, found: Layout, where: str) -> Layout:
 
 
 def _apply(job: Job, stored: StoredEpisode, by_key: dict[str, Column], where: str) -> tuple[int, Rows | None]:
-    recipe, episode = job.recipe, stored.episode
+    recipe = job.recipe
+    episode = stored.episode
     with recipe_errors(where):
         if recipe.keep is not None and len(episode) and not recipe.keep(episode):
             return REJECTED, None

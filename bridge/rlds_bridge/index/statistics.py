@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rlds_bridge.core.errors import ConfigError, DataError, choices, require
+from rlds_bridge.core.errors import ConfigError, DataError, choices
 from rlds_bridge.core.tree import map_leaves
 from rlds_bridge.storage.files import PathLike, local_path, location, read_json
 from rlds_bridge.storage.writing import write_json
@@ -37,20 +37,24 @@ class VectorStatistics:
         "bounds_q99" and "min_max" are OpenVLA's bounds, in which a constant becomes 0, even if masked. In the
         others it is shifted and not scaled. Dimensions past the dataset's own, which are padding, are cut off.
         """
-        raw, (origin, scale) = self._own(values), self._origin_and_scale(method)
+        raw = self._own(values)
+        (origin, scale) = self._origin_and_scale(method)
         scaled = (raw - origin) / scale
         result = self._masked(scaled if method == "normal" else (scaled - 1).clip(-1, 1), raw)
         return np.where(self.min == self.max, np.float32(0), result) if method in _OPENVLAS else result
 
     def unnormalize(self, values: ArrayLike, method: Normalization = "normal") -> NDArray[np.float32]:
         """The inverse of `normalize`, except for what "bounds" clipped."""
-        scaled, (origin, scale) = self._own(values), self._origin_and_scale(method)
+        scaled = self._own(values)
+        (origin, scale) = self._origin_and_scale(method)
         result = self._masked((scaled if method == "normal" else scaled + 1) * scale + origin, scaled)
         return np.where(self.min == self.max, origin, result) if method in _OPENVLAS else result
 
     def _own(self, values: ArrayLike) -> NDArray[np.float32]:
-        array, width = np.asarray(values, np.float32), self.mean.shape[-1]
-        require(array.ndim and array.shape[-1] >= width, f"Expected {width} dimensions; found shape {array.shape}.")
+        array = np.asarray(values, np.float32)
+        width = self.mean.shape[-1]
+        if not (array.ndim and array.shape[-1] >= width):
+            raise ConfigError(f"Expected {width} dimensions; found shape {array.shape}.")
         return array[..., :width]
 
     def _masked(self, changed: NDArray[Any], original: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -58,7 +62,8 @@ class VectorStatistics:
 
     def _origin_and_scale(self, method: str) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         if method == "normal":
-            origin, scale = self.mean, np.where(flat_dimensions(self, method), 1, self.std + _EPSILON)
+            origin = self.mean
+            scale = np.where(flat_dimensions(self, method), 1, self.std + _EPSILON)
         else:
             origin, top = _bounds(self, method)
             scale = (top - origin + _EPSILON) / 2
@@ -66,7 +71,8 @@ class VectorStatistics:
 
 
 def _bounds(statistics: VectorStatistics, method: str) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    require(method in METHODS, f"There is no normalization {method!r}. {choices(method, METHODS)}")
+    if method not in METHODS:
+        raise ConfigError(f"There is no normalization {method!r}. {choices(method, METHODS)}")
     needed = {"bounds": ("p01", "p99"), "min_max": ("min", "max")}.get(method, ("p01", "p99", "min", "max"))
     if any(getattr(statistics, name) is None for name in needed):
         raise ConfigError(
@@ -98,7 +104,8 @@ class Statistics:
         content = read_json(location(path))
         if "action" not in content and any(isinstance(v, dict) and "action" in v for v in content.values()):
             name = name or (next(iter(content)) if len(content) == 1 else None)
-            require(name in content, f"{path} has no statistics for {name!r}. {choices(name, content)}")
+            if name not in content:
+                raise ConfigError(f"{path} has no statistics for {name!r}. {choices(name, content)}")
             content = content[str(name)]
         try:
             return cls.from_dict(content)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from rlds_bridge.core.errors import ConfigError, require
+from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.storage.files import Location, PathLike, local_path, read_json
 from rlds_bridge.storage.janitor import Janitor
 from rlds_bridge.storage.writing import sync_folder, write_json
@@ -25,14 +25,15 @@ class Staging:
     def __init__(
         self, target: PathLike, is_rlds: bool, sources: Iterable[Location], key: str | None, overwrite: bool
     ) -> None:
-        self.target, self._key, self._overwrite = local_path(target).resolve(), key, overwrite
+        self.target = local_path(target).resolve()
+        self._key = key
+        self._overwrite = overwrite
         self.folder = self.target.with_name(f"{self.target.name}.partial")
         for source in (path.resolve() for path in sources if isinstance(path, Path)):
-            require(
-                not any(map(source.is_relative_to, (self.target, self.folder)))
-                and not self.target.is_relative_to(source),
-                f"{self.target} and the source {source} lie one inside the other. Choose a folder beside it.",
-            )
+            if any(map(source.is_relative_to, (self.target, self.folder))) or self.target.is_relative_to(source):
+                raise ConfigError(
+                    f"{self.target} and the source {source} lie one inside the other. Choose a folder beside it."
+                )
         self._kind, self._sign = ("an RLDS", "dataset_info.json") if is_rlds else ("a LeRobot", "meta/info.json")
         self.draft = self.folder / "draft"
         self._marker = self.folder / "conversion.json"
@@ -66,13 +67,15 @@ class Staging:
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[int]:
-        deadline, path = time.monotonic() + _LOCK_SECONDS, self.folder / "lock"
+        deadline = time.monotonic() + _LOCK_SECONDS
+        path = self.folder / "lock"
         while time.monotonic() < deadline:
             with contextlib.ExitStack() as stack:
                 try:
                     self.folder.mkdir(parents=True, exist_ok=True)
                     strays = {item.name for item in self.folder.glob("[!.]*")} - {"lock"}
-                    require(path.exists() or not strays, f"{self.folder} is in the way, and is not ours. Move it.")
+                    if not path.exists() and strays:
+                        raise ConfigError(f"{self.folder} is in the way, and is not ours. Move it.")
                     file = stack.enter_context(path.open("a"))
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     path.stat()  # it may have been swept away meanwhile
@@ -86,14 +89,12 @@ class Staging:
     def _check_target(self) -> None:
         if not self.target.exists() or (self.target.is_dir() and not any(self.target.iterdir())):
             return
-        require(
-            (self.target / self._sign).exists(),
-            f"{self.target} exists and is not {self._kind} dataset, so it is never replaced. Choose another folder.",
-        )
-        require(
-            (self.target / PROVENANCE).exists() or not (self.target / "recording.json").exists(),
-            f"{self.target} holds a recording, so it is never replaced. Choose another folder.",
-        )
+        if not (self.target / self._sign).exists():
+            raise ConfigError(
+                f"{self.target} exists and is not {self._kind} dataset, so it is never replaced. Choose another folder."
+            )
+        if not (self.target / PROVENANCE).exists() and (self.target / "recording.json").exists():
+            raise ConfigError(f"{self.target} holds a recording, so it is never replaced. Choose another folder.")
         # A kill between publishing and tidying up leaves this conversion's own output there.
         provenance = self.target / PROVENANCE
         is_own = (
@@ -102,20 +103,19 @@ class Staging:
             and provenance.exists()
             and read_json(provenance).get("key") == self._key
         )
-        require(
-            self._overwrite or is_own,
-            f"{self.target} exists. Pass --overwrite to replace it, or choose another folder.",
-        )
+        if not (self._overwrite or is_own):
+            raise ConfigError(f"{self.target} exists. Pass --overwrite to replace it, or choose another folder.")
 
     def _check_earlier_work(self) -> None:
         strays = {path.name for path in self.folder.glob("[!.]*")} - {"lock", "units", "draft", "replaced"}
-        require(self._marker.exists() or not strays, f"{self.folder} is in the way, and is not ours. Move it.")
+        if not self._marker.exists() and strays:
+            raise ConfigError(f"{self.folder} is in the way, and is not ours. Move it.")
         if self._marker.exists() and read_json(self._marker) != {"version": VERSION, "key": self._key}:
-            require(
-                self._overwrite or not any(self.folder.glob("units/*.zip")),
-                f"{self.folder} holds an unfinished conversion with other options or data. Repeat that command to "
-                "resume it, or pass --overwrite to start again.",
-            )
+            if not self._overwrite and any(self.folder.glob("units/*.zip")):
+                raise ConfigError(
+                    f"{self.folder} holds an unfinished conversion with other options or data. Repeat that command to "
+                    "resume it, or pass --overwrite to start again."
+                )
             self._clear()
 
     def _prepare(self) -> None:

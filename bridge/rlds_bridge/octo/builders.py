@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rlds_bridge.core.errors import require
+from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.octo.dataset import OctoDataset, UndecodedDataset
 from rlds_bridge.octo.sources import Request, to_request
 from rlds_bridge.octo.specs import call_with
@@ -66,9 +66,11 @@ def make_interleaved_dataset(
 ) -> OctoDataset:
     """An endless, globally shuffled mixture of samples, or of batches of them."""
     count = len(dataset_kwargs_list)
-    require(count, "dataset_kwargs_list is empty.")
+    if not count:
+        raise ConfigError("dataset_kwargs_list is empty.")
     weights = [1.0] * count if sample_weights is None or not len(sample_weights) else sample_weights
-    require(len(weights) == count, f"Expected {count} sample_weights, one per dataset; found {len(weights)}.")
+    if len(weights) != count:
+        raise ConfigError(f"Expected {count} sample_weights, one per dataset; found {len(weights)}.")
     requests = [call_with(to_request, keywords, "dataset_kwargs") for keywords in dataset_kwargs_list]
     requests = [
         request._replace(source=replace(request.source, weight=weight))

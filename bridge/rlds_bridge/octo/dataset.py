@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from rlds_bridge.core import codecs
 from rlds_bridge.core.cpus import usable_cores
-from rlds_bridge.core.errors import require
+from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.frames import object_array
 from rlds_bridge.core.schema import TensorSpec
 from rlds_bridge.core.tree import Tree, take
@@ -65,8 +65,10 @@ class OctoDataset(Stream):
         return self.unbatch()
 
     def batch(self, batch_size: int) -> "OctoDataset":
-        require(not (self.whole_episodes or self.batch_size), "Call .unbatch() before .batch().")
-        require(batch_size >= 1, f"batch_size is 1 or more; found {batch_size}.")
+        if self.whole_episodes or self.batch_size:
+            raise ConfigError("Call .unbatch() before .batch().")
+        if batch_size < 1:
+            raise ConfigError(f"batch_size is 1 or more; found {batch_size}.")
         return replace(self, batch_size=batch_size)
 
     def __repr__(self) -> str:

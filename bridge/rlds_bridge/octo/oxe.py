@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rlds_bridge.core.episode import Episode
-from rlds_bridge.core.errors import choices, require
+from rlds_bridge.core.errors import ConfigError, choices
 from rlds_bridge.core.frames import object_array
 from rlds_bridge.core.tree import Tree, take
 from rlds_bridge.octo.specs import ModuleSpec, NormalizationType
@@ -29,10 +29,13 @@ def make_oxe_dataset_kwargs(
     action_proprio_normalization_type: str = NormalizationType.NORMAL,
 ) -> dict[str, Any]:
     """The `dataset_kwargs` of one OXE dataset."""
-    require(name in RECIPES, f"There is no recipe for {name!r}. {choices(name, RECIPES)}")
-    require(not isinstance(load_camera_views, str), f"load_camera_views is a list; found {load_camera_views!r}.")
+    if name not in RECIPES:
+        raise ConfigError(f"There is no recipe for {name!r}. {choices(name, RECIPES)}")
+    if isinstance(load_camera_views, str):
+        raise ConfigError(f"load_camera_views is a list; found {load_camera_views!r}.")
     for view in load_camera_views:
-        require(view in OXE_VIEWS, f"There is no view {view!r}. {choices(view, OXE_VIEWS)}")
+        if view not in OXE_VIEWS:
+            raise ConfigError(f"There is no view {view!r}. {choices(view, OXE_VIEWS)}")
     recipe = RECIPES[name]
 
     def keys(views: Mapping[str, str]) -> dict[str, str | None]:
@@ -86,7 +89,8 @@ def standardize_oxe(trajectory: Tree, name: str) -> Tree:
     if standard is None:
         nothing = {"proprio": np.empty((0, 1))}
         return {**take(steps, slice(0)), "action": np.empty((0, 1)), "observation": nothing}
-    action, state = standard.action.values, standard.state.values
+    action = standard.action.values
+    state = standard.state.values
     proprio = state if state.size else np.zeros((len(action), 1), np.float32)
     return {
         **standard.steps,

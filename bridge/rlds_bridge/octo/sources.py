@@ -48,7 +48,8 @@ def to_request(
     num_parallel_reads: int | None = None,
     num_parallel_calls: int | None = None,
 ) -> Request:
-    image_obs_keys, depth_obs_keys = image_obs_keys or {}, depth_obs_keys or {}
+    image_obs_keys = image_obs_keys or {}
+    depth_obs_keys = depth_obs_keys or {}
     path = os.path.join(data_dir, *name.split(":"))
     recipe = _recipe(standardize_fn, proprio_obs_key, language_key, path)
     filters = tuple(map(ModuleSpec.instantiate, filter_functions))

@@ -7,7 +7,7 @@ import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from rlds_bridge.core.errors import ConfigError, choices, require
+from rlds_bridge.core.errors import ConfigError, choices
 
 _T = TypeVar("_T")
 
@@ -24,7 +24,8 @@ class ModuleSpec:
     def create(target: str | Callable[..., Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
         """`target` is an importable function, or its name as "module:function"."""
         path = target if isinstance(target, str) else f"{target.__module__}:{target.__qualname__}"
-        require(path.count(":") == 1, f"Expected a function or 'module:function'; found {target!r}.")
+        if path.count(":") != 1:
+            raise ConfigError(f"Expected a function or 'module:function'; found {target!r}.")
         module, name = path.split(":")
         return {"module": module, "name": name, "args": args, "kwargs": kwargs}
 
@@ -41,10 +42,12 @@ class ModuleSpec:
 
 def call_with(function: Callable[..., _T], keywords: Mapping[str, Any] | None, where: str, **more: Any) -> _T:
     """Call `function` with a user's keyword dict, and say what is wrong with the dict if anything is."""
-    keywords, signature = keywords or {}, inspect.signature(function)
+    keywords = keywords or {}
+    signature = inspect.signature(function)
     known = signature.parameters.keys() - more.keys()
     for name in keywords:
-        require(name in known, f"{where} has no option {name!r}. {choices(name, known)}")
+        if name not in known:
+            raise ConfigError(f"{where} has no option {name!r}. {choices(name, known)}")
     try:
         signature.bind(**keywords, **more)
     except TypeError as error:

@@ -10,7 +10,7 @@ import numpy as np
 
 from rlds_bridge.core import codecs
 from rlds_bridge.core.episode import Episode
-from rlds_bridge.core.errors import require
+from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.frames import Frames, object_array, stored_bytes
 from rlds_bridge.core.schema import Schema, TensorSpec
 from rlds_bridge.core.tree import Tree, map_leaves
@@ -29,7 +29,8 @@ class Standardize:
         images: _Images = []
         trajectory = _as_tensors(episode, self.schema, images) if self.schema else _trajectory(episode)
         result = self.function(trajectory)
-        require(isinstance(result, Mapping), f"standardize_fn must return the trajectory; found {result!r:.60}.")
+        if not isinstance(result, Mapping):
+            raise ConfigError(f"standardize_fn must return the trajectory; found {result!r:.60}.")
         return Episode(map_leaves(lambda leaf: _from_tensor(leaf, images), result), episode.metadata)
 
 
@@ -51,7 +52,8 @@ class AllOf:
 
 def uses_tensorflow(function: Any) -> bool:
     """Whether it, or a function that it names, names TensorFlow."""
-    pending, seen = [function], set()
+    pending = [function]
+    seen = set()
     while pending:
         if id(item := pending.pop()) in seen:
             continue

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rlds_bridge.core.errors import ConfigError, choices, require
+from rlds_bridge.core.errors import ConfigError, choices
 from rlds_bridge.images import augment
 from rlds_bridge.octo.specs import call_with
 from rlds_bridge.pipeline.config import Camera, Filter, Goal, ImageDropout, Paraphrase
@@ -37,15 +37,14 @@ def trajectory_options(
     post_chunk_transforms: Sequence[Any] = (),
     num_parallel_calls: int | None = None,
 ) -> dict[str, Any]:
-    require(
-        not post_chunk_transforms,
-        "post_chunk_transforms need whole chunked episodes, which are never built here. Apply them to the batch.",
-    )
-    require(
-        goal_relabeling_strategy in (None, "uniform"),
-        f"goal_relabeling_strategy is 'uniform' or None; found {goal_relabeling_strategy!r}.",
-    )
-    keep_image, paraphrase = None, None
+    if post_chunk_transforms:
+        raise ConfigError(
+            "post_chunk_transforms need whole chunked episodes, which are never built here. Apply them to the batch."
+        )
+    if goal_relabeling_strategy not in (None, "uniform"):
+        raise ConfigError(f"goal_relabeling_strategy is 'uniform' or None; found {goal_relabeling_strategy!r}.")
+    keep_image = None
+    paraphrase = None
     if task_augment_strategy is not None:
         keep_image, paraphrase = call_with(
             _task_options, task_augment_kwargs, "task_augment_kwargs", strategy=task_augment_strategy
@@ -104,9 +103,11 @@ def _task_options(
     paraphrases_repo: str | None = None,
     paraphrases_filename: str | None = None,
 ) -> tuple[float | None, Paraphrase | None]:
-    require(strategy in _TASK_STRATEGIES, f"There is no strategy {strategy!r}. {choices(strategy, _TASK_STRATEGIES)}")
+    if strategy not in _TASK_STRATEGIES:
+        raise ConfigError(f"There is no strategy {strategy!r}. {choices(strategy, _TASK_STRATEGIES)}")
     if "delete" in strategy:
-        require(keep_image_prob is not None, f"{strategy} needs keep_image_prob in task_augment_kwargs.")
+        if keep_image_prob is None:
+            raise ConfigError(f"{strategy} needs keep_image_prob in task_augment_kwargs.")
     else:
         keep_image_prob = None
     if "rephrase" not in strategy:
@@ -125,12 +126,15 @@ def _task_options(
 
 
 def _augmentations(options: Mapping[str, Any]) -> list[augment.Augmentation]:
-    require("augment_order" in options, f"image_augment_kwargs needs 'augment_order'; found {list(options)}.")
+    if "augment_order" not in options:
+        raise ConfigError(f"image_augment_kwargs needs 'augment_order'; found {list(options)}.")
     for name in {*options, *options["augment_order"]} - {"augment_order"}:
-        require(name in _AUGMENTATIONS, f"There is no augmentation {name!r}. {choices(name, _AUGMENTATIONS)}")
+        if name not in _AUGMENTATIONS:
+            raise ConfigError(f"There is no augmentation {name!r}. {choices(name, _AUGMENTATIONS)}")
     steps = []
     for name in options["augment_order"]:
-        given, kind = options.get(name, ()), _AUGMENTATIONS[name]
+        given = options.get(name, ())
+        kind = _AUGMENTATIONS[name]
         try:
             steps.append(call_with(kind, given, name) if hasattr(given, "items") else kind(*given))
         except TypeError as error:

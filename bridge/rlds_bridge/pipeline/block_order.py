@@ -24,12 +24,17 @@ class BlockOrder:
     """Without `weights`, an epoch has every slot once."""
 
     def __init__(self, order: Order, weights: NDArray[np.float64] | None, seed: int, window: int, lanes: int) -> None:
-        self._order, self._weights, self._seed = order, weights, seed
-        self._lanes, self._block = lanes, max(1, window // lanes)
+        self._order = order
+        self._weights = weights
+        self._seed = seed
+        self._lanes = lanes
+        self._block = max(1, window // lanes)
         self._epochs: dict[int, _Visits] = {}
 
     def positions(self, numbers: IntArray) -> Positions:
-        size, lanes, block = self._order.size, self._lanes, self._block
+        size = self._order.size
+        lanes = self._lanes
+        block = self._block
         epochs, place = np.divmod(numbers, size)
         turn, lane = np.divmod(place, lanes)
         # Lanes change blocks at different times, so that fetching is steady.
@@ -41,16 +46,20 @@ class BlockOrder:
             turn - low, high - low, stateless_random.key(self._seed, "block", epochs, lane, number)
         )
         place = lane * (size // lanes) + np.minimum(lane, size % lanes) + turn
-        slots, laps = np.empty_like(place), np.empty_like(place)
+        slots = np.empty_like(place)
+        laps = np.empty_like(place)
         for epoch in np.unique(epochs).tolist():
-            rows, visits = epochs == epoch, self._visits(epoch)
+            rows = epochs == epoch
+            visits = self._visits(epoch)
             visit = visits.starts.searchsorted(place[rows], "right") - 1
-            slots[rows], laps[rows] = visits.slots[visit] + place[rows] - visits.starts[visit], visits.laps[visit]
+            slots[rows] = visits.slots[visit] + place[rows] - visits.starts[visit]
+            laps[rows] = visits.laps[visit]
         return self._order.locate(slots, laps)
 
     def _visits(self, epoch: int) -> _Visits:
         if (visits := self._epochs.get(epoch)) is None:
-            order, weights = self._order, self._weights
+            order = self._order
+            weights = self._weights
             before, after = (
                 e * order.sizes if weights is None else dealt(e * order.size, weights) for e in (epoch, epoch + 1)
             )
@@ -65,14 +74,17 @@ class BlockOrder:
         self, dataset: int, start: int, stop: int
     ) -> tuple[NDArray[np.float64], IntArray, IntArray, IntArray]:
         """Those that make up a dataset's turns from `start` to `stop`, with their times from 0 to 1."""
-        order, size = self._order, int(self._order.sizes[dataset])
+        order = self._order
+        size = int(self._order.sizes[dataset])
         first, end = order.first_episodes[dataset : dataset + 2]
         laps = np.arange(start // size, (stop - 1) // size + 1)
         keys = stateless_random.key(self._seed, "visits", laps[:, None], np.arange(first, end))
-        episodes, laps = first + keys.argsort(axis=1, kind="stable").ravel(), laps.repeat(end - first)
+        episodes = first + keys.argsort(axis=1, kind="stable").ravel()
+        laps = laps.repeat(end - first)
         lengths = order.starts[episodes + 1] - order.starts[episodes]
         begins = laps[0] * size + np.cumsum(lengths) - lengths
-        low, high = begins.clip(start, stop), (begins + lengths).clip(start, stop)
+        low = begins.clip(start, stop)
+        high = (begins + lengths).clip(start, stop)
         times = (low - start + (high - low) * stateless_random.uniform(self._seed, "times", laps, episodes)) / (
             stop - start
         )

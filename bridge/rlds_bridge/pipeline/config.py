@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rlds_bridge.core.errors import choices, require
+from rlds_bridge.core.errors import ConfigError, choices
 from rlds_bridge.core.validation import check_counts, check_probability, freeze_list
 from rlds_bridge.images.augment import Augmentation
 from rlds_bridge.images.resize import check_size
@@ -48,17 +48,18 @@ class Source:
     """Leave damaged episodes out, with a warning that counts them, instead of raising."""
 
     def __post_init__(self) -> None:
-        require(isinstance(self.path, str | os.PathLike), f"A source needs a path; found {self.path!r}.")
-        require(self.variant in VARIANTS, f"There is no variant {self.variant!r}. {choices(self.variant, VARIANTS)}")
-        require(0 <= self.weight < math.inf, f"{self.path}: a weight is 0 or more; found {self.weight}.")
-        require(
-            self.normalization is None or self.normalization in METHODS,
-            f"There is no normalization {self.normalization!r}. {choices(self.normalization, METHODS)}",
-        )
-        require(
-            isinstance(self.recipe, Recipe | None),
-            f"{self.path}: expected a Recipe, such as RECIPES['kuka']; found {self.recipe!r}.",
-        )
+        if not isinstance(self.path, str | os.PathLike):
+            raise ConfigError(f"A source needs a path; found {self.path!r}.")
+        if self.variant not in VARIANTS:
+            raise ConfigError(f"There is no variant {self.variant!r}. {choices(self.variant, VARIANTS)}")
+        if not 0 <= self.weight < math.inf:
+            raise ConfigError(f"{self.path}: a weight is 0 or more; found {self.weight}.")
+        if self.normalization is not None and self.normalization not in METHODS:
+            raise ConfigError(
+                f"There is no normalization {self.normalization!r}. {choices(self.normalization, METHODS)}"
+            )
+        if not isinstance(self.recipe, Recipe | None):
+            raise ConfigError(f"{self.path}: expected a Recipe, such as RECIPES['kuka']; found {self.recipe!r}.")
 
 
 def oxe_mix(mix: str | Mapping[str, float], data_dir: PathLike, **options: Any) -> list[Source]:
@@ -110,10 +111,8 @@ class Paraphrase:
     def __post_init__(self) -> None:
         check_probability(self, "probability")
         for text, others in self.variants.items():
-            require(
-                not isinstance(others, str) and all(isinstance(item, str) for item in (text, *others)),
-                f"Paraphrase.variants maps a str to a list of str; found {text!r}: {others!r}.",
-            )
+            if isinstance(others, str) or not all(isinstance(item, str) for item in (text, *others)):
+                raise ConfigError(f"Paraphrase.variants maps a str to a list of str; found {text!r}: {others!r}.")
 
 
 @dataclass(frozen=True)
@@ -157,7 +156,8 @@ class DiskCache:
     gigabytes: float
 
     def __post_init__(self) -> None:
-        require(0 < self.gigabytes < 1e9, f"DiskCache.gigabytes is above 0; found {self.gigabytes}.")
+        if not 0 < self.gigabytes < 1000000000.0:
+            raise ConfigError(f"DiskCache.gigabytes is above 0; found {self.gigabytes}.")
 
 
 @dataclass(frozen=True)
@@ -194,20 +194,25 @@ class Pipeline:
 
     def __post_init__(self) -> None:
         freeze_list(self, "sources", Source, (str, os.PathLike))
-        require(self.sources, "A pipeline needs at least one source.")
+        if not self.sources:
+            raise ConfigError("A pipeline needs at least one source.")
         for name in ("cameras", "depth"):
             freeze_list(self, name, Camera, (str,))
             views = [camera.name for camera in getattr(self, name)]
-            require(len(set(views)) == len(views), f"Pipeline.{name} names a view twice: {views}.")
-        require(not any(camera.augment for camera in self.depth), "Depth takes no augmentations.")
+            if len(set(views)) != len(views):
+                raise ConfigError(f"Pipeline.{name} names a view twice: {views}.")
+        if any(camera.augment for camera in self.depth):
+            raise ConfigError("Depth takes no augmentations.")
         check_counts(self, "window", "horizon", "subsample_length", "action_dim", "proprio_dim")
-        require(isinstance(self.seed, int | np.integer), f"The seed is an integer; found {self.seed!r}.")
+        if not isinstance(self.seed, int | np.integer):
+            raise ConfigError(f"The seed is an integer; found {self.seed!r}.")
         object.__setattr__(self, "seed", int(self.seed))
-        require(
-            self.future_actions is None
-            or (isinstance(self.future_actions, int) and self.future_actions >= 0 and self.horizon == 1),
-            f"future_actions is 0 or more, and replaces horizon; found {self.future_actions} and {self.horizon}.",
-        )
+        if self.future_actions is not None and (
+            not (isinstance(self.future_actions, int) and self.future_actions >= 0 and (self.horizon == 1))
+        ):
+            raise ConfigError(
+                f"future_actions is 0 or more, and replaces horizon; found {self.future_actions} and {self.horizon}."
+            )
         kinds = {
             "goal": Goal,
             "paraphrase": Paraphrase,
@@ -217,9 +222,13 @@ class Pipeline:
         }
         for name, kind in kinds.items():
             value = getattr(self, name)
-            require(value is None or isinstance(value, kind), f"{name} is a {kind.__name__}; found {value!r}.")
-        require(isinstance(self.filter, Filter), f"filter is a Filter; found {self.filter!r}.")
-        require(self.language or not self.filter.require_language, "require_language needs language=True.")
+            if value is not None and (not isinstance(value, kind)):
+                raise ConfigError(f"{name} is a {kind.__name__}; found {value!r}.")
+        if not isinstance(self.filter, Filter):
+            raise ConfigError(f"filter is a Filter; found {self.filter!r}.")
+        if not self.language and self.filter.require_language:
+            raise ConfigError("require_language needs language=True.")
         if self.image_dropout and (keep := self.image_dropout.keep):
             views = [camera.name for camera in self.cameras]
-            require(keep in views, f"ImageDropout keeps {keep!r}, which is not loaded. {choices(keep, views)}")
+            if keep not in views:
+                raise ConfigError(f"ImageDropout keeps {keep!r}, which is not loaded. {choices(keep, views)}")

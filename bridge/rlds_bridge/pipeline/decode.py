@@ -28,7 +28,8 @@ class Canvas:
     """One batch in the making. Threads may paint different samples of it at once."""
 
     def __init__(self, mixture: Mixture, plan: Plan, allocate: Allocator) -> None:
-        self._mixture, self._plan = mixture, plan
+        self._mixture = mixture
+        self._plan = plan
         self._steps = [augment.codes(view.augment) for view in mixture.views]
         template = map_leaves(lambda leaf: leaf, plan.sample)
         for view in mixture.views:
@@ -45,7 +46,8 @@ class Canvas:
         return len(self._plan)
 
     def paint(self, rows: range) -> None:
-        observation, task = self.batch["observation"], self.batch["task"]
+        observation = self.batch["observation"]
+        task = self.batch["task"]
         for row in rows:
             dataset = self._plan.sample["sample_id"][row, 0]
             for view, steps in zip(self._mixture.views, self._steps, strict=True):
@@ -55,11 +57,13 @@ class Canvas:
                 try:
                     spec, stored = stored_images(self._mixture, self._plan, view, row)
                 except DataError as error:
-                    spec, stored = None, [b""] * len(targets)
+                    spec = None
+                    stored = [b""] * len(targets)
                     for slot in range(len(targets)):
                         self._give_up(view, row, slot, error)
                 parameters = self._plan.images[view.key]["parameters"][row]
-                offsets, painted = self._plan.images[view.key]["offsets"][row].tolist(), False
+                offsets = self._plan.images[view.key]["offsets"][row].tolist()
+                painted = False
                 for slot, (data, out) in enumerate(zip(stored, targets, strict=True)):
                     try:
                         if spec is None or not len(data):
@@ -101,13 +105,15 @@ class Announcer:
     """Lets the disk or the network start on a plan's images while earlier ones are decoded."""
 
     def __init__(self, mixture: Mixture) -> None:
-        self._mixture, self._samples = mixture, 0
+        self._mixture = mixture
+        self._samples = 0
         self._episodes: set[tuple[int, int]] = set()
 
     def __call__(self, plan: Plan) -> None:
         self._samples += len(plan)
         if self._samples > _ANNOUNCED_ANEW:
-            self._samples, self._episodes = 0, set()
+            self._samples = 0
+            self._episodes = set()
         by_episode = any("episode" in images for images in plan.images.values())
         for row, (dataset, episode, _) in enumerate(plan.sample["sample_id"].tolist()):
             if (dataset, episode) in self._episodes:
@@ -121,17 +127,24 @@ class Announcer:
 
 
 def _locate(mixture: Mixture, plan: Plan, view: View, row: int) -> tuple[LeafSpec | None, Wanted]:
-    dataset, images = plan.sample["sample_id"][row, 0], plan.images[view.key]
-    member, column = mixture.members[dataset], view.columns[dataset]
-    offsets, sizes = images["offsets"][row].tolist(), images["sizes"][row].tolist()
+    dataset = plan.sample["sample_id"][row, 0]
+    images = plan.images[view.key]
+    member = mixture.members[dataset]
+    column = view.columns[dataset]
+    offsets = images["offsets"][row].tolist()
+    sizes = images["sizes"][row].tolist()
     episode = tuple(images["episode"][row].tolist()) if "episode" in images else None
     spec = column and column[1].in_shard
     source: Location | Video = member.shard_paths[plan.shards[row]]
     if column and column[1].in_video and offsets[0] >= 0:
         video, offsets = split_frame(offsets)
-        source, episode = member.videos[video], episode and (split_frame([episode[0]])[1][0], episode[1])
+        source = member.videos[video]
+        episode = episode and (split_frame([episode[0]])[1][0], episode[1])
     elif column and offsets[0] < 0:
-        spec, source, offsets, episode = column[1].in_blobs, member.blob_path, [~offset for offset in offsets], None
+        spec = column[1].in_blobs
+        source = member.blob_path
+        offsets = [~offset for offset in offsets]
+        episode = None
     return spec if any(sizes) else None, Wanted(source, list(zip(offsets, sizes, strict=True)), episode)
 
 

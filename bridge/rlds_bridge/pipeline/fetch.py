@@ -44,10 +44,12 @@ class Wanted(NamedTuple):
 
     def announce(self, pieces: RangeCache | None) -> None:
         """Only a hint: the real read reports any fault."""
-        path, wanted = self.source, [self.episode] if self.episode else [item for item in self.ranges if item[1]]
+        path = self.source
+        wanted = [self.episode] if self.episode else [item for item in self.ranges if item[1]]
         if isinstance(path, Video):
             try:
-                path, wanted = path.path, [piece] if (piece := self._video_piece()) else []
+                path = path.path
+                wanted = [piece] if (piece := self._video_piece()) else []
             except DataError:
                 return
         if isinstance(path, Path):

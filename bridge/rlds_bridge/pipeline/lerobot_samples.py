@@ -79,14 +79,17 @@ _NUMBERS = "<numbers>"
 
 class _Canvas:
     def __init__(self, items: Items, numbers: IntArray, allocate: Allocator) -> None:
-        self._items, self._count = items, len(numbers)
+        self._items = items
+        self._count = len(numbers)
         _, episode, step = items.order.passes(numbers, items.shuffled)
-        first, last = items.order.starts[episode], items.order.starts[episode + 1] - 1
+        first = items.order.starts[episode]
+        last = items.order.starts[episode + 1] - 1
         self._own = first + step
         self._cameras: dict[Feature, NDArray[np.int64]] = {}
         values: Tree = {}
         for feature in items.table.features:
-            name, rows = feature.name, self._own
+            name = feature.name
+            rows = self._own
             if (offsets := items.offsets.get(name)) is not None:
                 rows = (self._own[:, None] + offsets).clip(first[:, None], last[:, None])
                 values[f"{name}_is_pad"] = rows != self._own[:, None] + offsets

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from rlds_bridge.core.errors import require
+from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.text import printable
 from rlds_bridge.formats.exclusions import read_exclusions
 from rlds_bridge.formats.reader import DatasetReader
@@ -29,8 +29,10 @@ class Mixture:
         sources = pipeline.sources
         folders = open_folders((resolve_alias(source.path), source.skip_bad) for source in sources)
         names = [source.name or folder.name for source, folder in zip(sources, folders, strict=True)]
-        require(len(set(names)) == len(names), f"Two sources share a name: {names}. Give each its own name=.")
-        self.train, self.like_octo = train, like_octo
+        if len(set(names)) != len(names):
+            raise ConfigError(f"Two sources share a name: {names}. Give each its own name=.")
+        self.train = train
+        self.like_octo = like_octo
         parts = zip(sources, folders, _exclusions(sources, folders), strict=True)
         self.members = [Member(*part, pipeline, train=train, like_octo=like_octo) for part in parts]
         # Without the recipes, which may be lambdas that a spawned worker could not be sent.
@@ -45,15 +47,13 @@ class Mixture:
         states = {name: len(layout.state) for name, layout in layouts.items() if layout.state}
         self.proprio_dim = _width("proprio", pipeline.proprio_dim, states) if pipeline.proprio else 0
         for name, layout in layouts.items():
-            require(
-                len(layout.action_shape) == 1 or layout.action_shape[0] >= pipeline.horizon,
-                f"{name} stores chunks of {layout.action_shape[0]} actions, fewer than the horizon of "
-                f"{pipeline.horizon}.",
-            )
-            require(
-                len(layout.action_shape) == 1 or pipeline.future_actions is None,
-                f"{name} stores chunks of actions, so it takes horizon= and not future_actions=.",
-            )
+            if len(layout.action_shape) != 1 and (not layout.action_shape[0] >= pipeline.horizon):
+                raise ConfigError(
+                    f"{name} stores chunks of {layout.action_shape[0]} actions, fewer than the horizon of "
+                    f"{pipeline.horizon}."
+                )
+            if len(layout.action_shape) != 1 and pipeline.future_actions is not None:
+                raise ConfigError(f"{name} stores chunks of actions, so it takes horizon= and not future_actions=.")
         self._weigh(np.array([source.weight for source in sources], np.float64))
         lengths = [member.kept[: None if w else 0] for member, w in zip(self.members, self.weights, strict=True)]
         self.order = Order(lengths, pipeline.seed, pipeline.subsample_length if train else None)
@@ -74,7 +74,8 @@ class Mixture:
         return "\n".join(lines)
 
     def _weigh(self, given: NDArray[np.float64]) -> None:
-        require(given.any(), "Every source has weight 0.")
+        if not given.any():
+            raise ConfigError("Every source has weight 0.")
         steps = np.array([member.kept.sum() for member in self.members])
         empty = [
             f"{member.name} has no episode left in {member.split!r} (dropped: {member.dropped or 'none'})."
@@ -84,7 +85,8 @@ class Mixture:
         weights = given * (steps > 0)
         if empty:
             message = f"{' '.join(empty)} Choose another split or filter, or leave the source out."
-            require(not self.train and weights.any(), message)
+            if self.train or not weights.any():
+                raise ConfigError(message)
             warnings.warn(message, stacklevel=2)  # a small set has no last 5%, which need not stop validation
         if self.like_octo:
             steps = np.array([member.statistics.num_transitions for member in self.members])
@@ -103,11 +105,12 @@ def _exclusions(sources: Sequence[Source], folders: Sequence[DatasetReader]) -> 
 
 
 def _width(what: str, wanted: int | None, widths: dict[str, int]) -> int:
-    require(widths or wanted, f"{what}=True, but no dataset's recipe has a state.")
+    if not (widths or wanted):
+        raise ConfigError(f"{what}=True, but no dataset's recipe has a state.")
     widest = max(widths.values(), default=0)
-    require(
-        widest <= wanted if wanted else len(set(widths.values())) == 1,
-        f"The {what} widths are {widths}. Pad them with {what}_dim={widest} or more "
-        f"(max_{what}_dim under Octo's names).",
-    )
+    if not (widest <= wanted if wanted else len(set(widths.values())) == 1):
+        raise ConfigError(
+            f"The {what} widths are {widths}. Pad them with {what}_dim={widest} or more "
+            f"(max_{what}_dim under Octo's names)."
+        )
     return wanted or widest

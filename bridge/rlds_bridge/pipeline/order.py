@@ -66,12 +66,15 @@ class Order:
 
     def locate(self, slot: IntArray, lap: IntArray) -> Positions:
         mark = slot // self._stride
-        low, high = self._guide[mark].astype(np.int64), self._guide[mark + 1].astype(np.int64)
+        low = self._guide[mark].astype(np.int64)
+        high = self._guide[mark + 1].astype(np.int64)
         while (low < high).any():
             middle = (low + high + 1) // 2
             reached = self.starts[middle] <= slot
-            low, high = np.where(reached, middle, low), np.where(reached, high, middle - 1)
-        step, length = slot - self.starts[low], self._lengths[low]
+            low = np.where(reached, middle, low)
+            high = np.where(reached, high, middle - 1)
+        step = slot - self.starts[low]
+        length = self._lengths[low]
         if len(long := np.flatnonzero(length > self._limit)):
             keys = stateless_random.key(self._seed, "subsample", low[long], lap[long])
             step[long] = stateless_random.permute(step[long], length[long], keys)
@@ -96,13 +99,16 @@ def _deal(numbers: IntArray, weights: NDArray[np.float64]) -> tuple[IntArray, In
 
     The first dataset takes its share, evenly spaced. The rest are renumbered and dealt on likewise.
     """
-    dataset, turn = np.empty_like(numbers), np.empty_like(numbers)
+    dataset = np.empty_like(numbers)
+    turn = np.empty_like(numbers)
     pending = np.arange(len(numbers))
     for candidate in np.flatnonzero(weights).tolist():
         share = _share(weights, candidate)
         fraction = (numbers & (2**_BITS - 1)) * share
         before = (numbers >> _BITS) * share + (fraction >> _BITS)
         taken = (fraction + share) >> _BITS > fraction >> _BITS
-        dataset[pending[taken]], turn[pending[taken]] = candidate, before[taken]
-        pending, numbers = pending[~taken], (numbers - before)[~taken]
+        dataset[pending[taken]] = candidate
+        turn[pending[taken]] = before[taken]
+        pending = pending[~taken]
+        numbers = (numbers - before)[~taken]
     return dataset, turn

@@ -41,22 +41,30 @@ def plan(mixture: Mixture, numbers: IntArray, positions: Positions, by_episode: 
 
 class _Planner:
     def __init__(self, mixture: Mixture, numbers: IntArray, positions: Positions, by_episode: bool) -> None:
-        self._mixture, self._pipeline, self._numbers = mixture, mixture.pipeline, numbers
+        self._mixture = mixture
+        self._pipeline = mixture.pipeline
+        self._numbers = numbers
         self._dataset, self._episode, self._step = positions
         self._groups = [(int(d), np.flatnonzero(self._dataset == d)) for d in np.unique(self._dataset)]
-        self._count, self._by_episode = len(numbers), by_episode
+        self._count = len(numbers)
+        self._by_episode = by_episode
         self._length, self._first_row, self._first_blob, self._id, self._shard = np.empty((5, self._count), np.int64)
         for _, member, rows in self._members():
             episode = self._episode[rows]
-            self._length[rows], self._first_row[rows] = member.lengths[episode], member.first_rows[episode]
-            self._first_blob[rows], self._shard[rows] = member.first_blobs[episode], member.shard_of(episode)
+            self._length[rows] = member.lengths[episode]
+            self._first_row[rows] = member.first_rows[episode]
+            self._first_blob[rows] = member.first_blobs[episode]
+            self._shard[rows] = member.shard_of(episode)
             self._id[rows] = member.numbers[episode] - member.first_number
             self._step[rows] = self._gather(member, "kept", rows, self._step).clip(0, self._length[rows] - 1)
 
     def plan(self) -> Plan:
-        pipeline, mixture, last = self._pipeline, self._mixture, self._length - 1
+        pipeline = self._pipeline
+        mixture = self._mixture
+        last = self._length - 1
         task: Tree = {"pad_mask_dict": {}}
-        goal, shows_goal = last, np.ones(self._count, bool)
+        goal = last
+        shows_goal = np.ones(self._count, bool)
         if pipeline.goal:
             goal = uniform_goals(self._step, self._length, pipeline.goal.max_distance, self._draw("goal"))
         if pipeline.language:
@@ -65,7 +73,8 @@ class _Planner:
             if mixture.train and keep is not None and mixture.views:
                 shows_goal = (self._draw("keep goal") < keep) | (text == b"")
                 text[shows_goal] = b""
-            task["language_instruction"], task["pad_mask_dict"]["language_instruction"] = text, text != b""
+            task["language_instruction"] = text
+            task["pad_mask_dict"]["language_instruction"] = text != b""
         deadline = np.where(shows_goal, goal, last)
         chunks = chunk(
             self._step, self._length, deadline, pipeline.window, pipeline.horizon, like_octo=mixture.like_octo
@@ -111,7 +120,8 @@ class _Planner:
         return member.index.steps[column][first + steps[rows]]
 
     def _instructions(self) -> NDArray[np.object_]:
-        texts, draw = np.full(self._count, b"", object), self._draw("language")
+        texts = np.full(self._count, b"", object)
+        draw = self._draw("language")
         for _, member, rows in self._members():
             if keys := len(member.index.layout.language):
                 # Octo may draw an empty instruction where there is another.
@@ -138,7 +148,8 @@ class _Planner:
             values = member.normalized(
                 "action", self._gather(member, "action", rows, history if stored_chunk else chunks)
             )
-            action[rows, ..., :width], has_dimension[rows, :width] = values[:, :, : chunks.shape[2]], True
+            action[rows, ..., :width] = values[:, :, : chunks.shape[2]]
+            has_dimension[rows, :width] = True
         return action, has_dimension
 
     def _action_window(self, goal: IntArray, future: int) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
@@ -153,14 +164,13 @@ class _Planner:
         return action[:, :, 0], is_real[..., None] & has_dimension[:, None]
 
     def _proprio(self, steps: IntArray) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-        proprio, present = (
-            np.zeros((*steps.shape, self._mixture.proprio_dim), np.float32),
-            np.zeros(steps.shape, bool),
-        )
+        proprio = np.zeros((*steps.shape, self._mixture.proprio_dim), np.float32)
+        present = np.zeros(steps.shape, bool)
         for _, member, rows in self._members():
             if member.has_proprio:
                 values = member.normalized("state", self._gather(member, "state", rows, steps))
-                proprio[rows, :, : values.shape[-1]], present[rows] = values, True
+                proprio[rows, :, : values.shape[-1]] = values
+                present[rows] = True
         return proprio, present
 
     def _images(self, steps: IntArray, shows_goal: NDArray[np.bool_]) -> Tree:
@@ -177,7 +187,8 @@ class _Planner:
                 if (partner := view.partners[dataset]) is not None:
                     swapped = self._draw("swap")[rows] < 0.5
                     offsets[at, rows[swapped]], sizes[at, rows[swapped]] = (r[swapped, :, partner] for r in stored)
-        (offsets, bounds), (sizes, last_sizes) = np.split(offsets, [count], axis=2), np.split(sizes, [count], axis=2)
+        (offsets, bounds) = np.split(offsets, [count], axis=2)
+        (sizes, last_sizes) = np.split(sizes, [count], axis=2)
         offsets -= np.where(offsets < 0, self._first_blob[:, None], 0)
         sizes[:, ~shows_goal, self._pipeline.window :] = 0
         if self._mixture.train and self._pipeline.cameras:
@@ -188,7 +199,8 @@ class _Planner:
             parameters = augment.parameters(view.augment, draw)
             images[view.key] = {"offsets": offsets[at], "sizes": sizes[at], "parameters": parameters}
             if self._by_episode:
-                start, stop = bounds[at].min(axis=1), (bounds[at] + last_sizes[at]).max(axis=1)
+                start = bounds[at].min(axis=1)
+                stop = (bounds[at] + last_sizes[at]).max(axis=1)
                 images[view.key]["episode"] = np.column_stack([start, stop - start])
         return images
 

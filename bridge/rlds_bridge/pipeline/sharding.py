@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from rlds_bridge.core.cpus import usable_cores
-from rlds_bridge.core.errors import require
+from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.pipeline.order import IntArray
 
 
@@ -49,10 +49,8 @@ class Reader(NamedTuple):
 def given_ranks(rank: int | None, world_size: int | None) -> Ranks | None:
     if rank is None and world_size is None:
         return None
-    require(
-        rank is not None and world_size is not None and 0 <= rank < world_size,
-        f"Give both rank and world_size, with 0 <= rank < world_size; found {rank} and {world_size}.",
-    )
+    if rank is None or world_size is None or (not 0 <= rank < world_size):
+        raise ConfigError(f"Give both rank and world_size, with 0 <= rank < world_size; found {rank} and {world_size}.")
     return Ranks(rank or 0, world_size or 1)
 
 

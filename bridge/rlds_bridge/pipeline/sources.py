@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rlds_bridge.core.errors import DataError, choices, require
+from rlds_bridge.core.errors import ConfigError, DataError, choices
 from rlds_bridge.formats.reader import SKIP_HINT, DatasetReader
 from rlds_bridge.index.build import load_index
 from rlds_bridge.index.layout import DAMAGED, EMPTY, EXCLUDED, REJECTED, ImageColumn
@@ -45,13 +45,15 @@ class Member:
         self.skip_bad = source.skip_bad
         self.index = load_index(folder, recipe, skip_bad=source.skip_bad, excluded=excluded)
         self.views = {"image": dict(recipe.cameras), "depth": dict(recipe.depth)}
-        self.swap, self.bgr = tuple(recipe.swap), bgr_keys(folder, recipe, source.bgr)
+        self.swap = tuple(recipe.swap)
+        self.bgr = bgr_keys(folder, recipe, source.bgr)
         self._normalization = source.normalization
         self.has_proprio = pipeline.proprio and bool(self.index.layout.state)
         self.statistics = self._choose_statistics(source, like_octo)
         self.split = _split(source, folder, train)
         self.dropped: dict[str, int] = {}
-        self.shard_paths, self.videos = [shard.path for shard in folder.shards], folder.videos
+        self.shard_paths = [shard.path for shard in folder.shards]
+        self.videos = folder.videos
         self.is_remote = isinstance(folder.path, Remote)
         self._is_rlds = folder.format == "rlds"
         self._shard_starts = np.array([shard.first for shard in folder.shards])
@@ -80,7 +82,8 @@ class Member:
 
     def image_column(self, kind: str, view: str) -> tuple[int, ImageColumn] | None:
         """Where a view's ranges are in a step's row, and how they decode. `kind` is "image" or "depth"."""
-        layout, key = self.index.layout, self.views[kind].get(view)
+        layout = self.index.layout
+        key = self.views[kind].get(view)
         if key is None:
             return None
         keys = [column.key for column in layout.images]
@@ -101,9 +104,12 @@ class Member:
         return self.index.folder / "blobs"
 
     def _choose_statistics(self, source: Source, like_octo: bool) -> Statistics:
-        own, given, layout = self.index.statistics, source.statistics, self.index.layout
+        own = self.index.statistics
+        given = source.statistics
+        layout = self.index.layout
         if like_octo and len(self.index.steps) <= _FLOAT32_SUMS:
-            action, state = self.index.steps["action"], self.index.steps["state"]
+            action = self.index.steps["action"]
+            state = self.index.steps["state"]
             own = replace(
                 own, action=_rounded(own.action, action), proprio=own.proprio and _rounded(own.proprio, state)
             )
@@ -123,17 +129,18 @@ class Member:
         self, what: str, given: VectorStatistics | None, dimensions: Sequence[Dimension], mask: Any
     ) -> VectorStatistics:
         width = 0 if given is None else given.mean.shape[-1]
-        require(
-            width == len(dimensions),
-            f"{self.name} has {len(dimensions)} {what} dimensions, but the statistics given have {width}.",
-        )
+        if width != len(dimensions):
+            raise ConfigError(
+                f"{self.name} has {len(dimensions)} {what} dimensions, but the statistics given have {width}."
+            )
         assert given is not None
         if mask is None:
             mask = given.mask
         if mask is None and not all(dimension.normalize for dimension in dimensions):
             mask = [dimension.normalize for dimension in dimensions]
         if mask is not None:
-            require(len(mask) == width, f"{self.name} has {width} {what} dimensions; its mask has {len(mask)}.")
+            if len(mask) != width:
+                raise ConfigError(f"{self.name} has {width} {what} dimensions; its mask has {len(mask)}.")
             given = replace(given, mask=np.array(mask, bool))
         if self._normalization:
             flat = np.logical_and.reduce(flat_dimensions(given, self._normalization).reshape(-1, width))
@@ -156,7 +163,9 @@ class Member:
         def any_of(flags: NDArray[np.bool_]) -> Any:
             return flags.any(axis=tuple(range(1, flags.ndim)))
 
-        episodes, limits, faults = self.index.episodes, pipeline.filter, self.index.faults[:1]
+        episodes = self.index.episodes
+        limits = pipeline.filter
+        faults = self.index.faults[:1]
         extreme_rows = np.cumsum(episodes["length"] > 0) - 1
         for status, reason in (
             (DAMAGED, "damaged"),
@@ -186,7 +195,8 @@ class Member:
 def _rounded(exact: VectorStatistics, values: NDArray[np.float32]) -> VectorStatistics:
     if not np.isfinite(values).all():
         return exact
-    mean, std = values.copy().mean(axis=0), values.copy().std(axis=0)
+    mean = values.copy().mean(axis=0)
+    std = values.copy().std(axis=0)
     flat = flat_dimensions(exact, "normal")  # rounding must not give a constant a spread to be scaled by
     return replace(exact, mean=np.where(flat, exact.mean, mean), std=np.where(flat, exact.std, std))
 
@@ -195,10 +205,10 @@ def _split(source: Source, folder: DatasetReader, train: bool) -> str:
     has_val = bool(folder.spans.get("val"))
     if train:
         return source.split or ("train" if has_val else "train[:95%]")
-    require(
-        source.validation_split or has_val or not source.split,
-        f"{folder.path}: with split={source.split!r} the last 5% may be training data. Set validation_split.",
-    )
+    if not source.validation_split and (not has_val) and source.split:
+        raise ConfigError(
+            f"{folder.path}: with split={source.split!r} the last 5% may be training data. Set validation_split."
+        )
     return source.validation_split or ("val" if has_val else "train[95%:]")
 
 

@@ -34,7 +34,8 @@ def permute(positions: NDArray[np.int64], sizes: Any, keys: NDArray[np.uint64]) 
     keys = np.broadcast_to(keys, result.shape)
     pending = np.arange(len(result))
     while len(pending):
-        size, state = sizes[pending], keys[pending]
+        size = sizes[pending]
+        state = keys[pending]
         columns = np.ceil(np.sqrt(size)).astype(np.uint64)
         rows = (size + columns - np.uint64(1)) // columns
         row, column = np.divmod(result[pending], columns)

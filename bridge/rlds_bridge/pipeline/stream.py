@@ -51,7 +51,8 @@ class Stream:
 
     def batches(self, chunks: Iterable[IntArray], threads: int, allocate: Allocator = private_memory) -> Iterator[Tree]:
         """One batch for each chunk of item numbers. With no `threads`, the caller's does the work."""
-        mixture, ahead = self.mixture, REMOTE_READ_AHEAD if self.mixture.pieces else READ_AHEAD
+        mixture = self.mixture
+        ahead = REMOTE_READ_AHEAD if self.mixture.pieces else READ_AHEAD
         if mixture.pieces and not self._by_episode and not mixture.pipeline.disk_cache:
             warnings.warn(
                 "A global shuffle fetches each image on its own, which is slow from a URL. Pass blocks=Blocks().",
@@ -73,13 +74,15 @@ class Stream:
             count += len(block[-1])
             if count >= _PLAN_BLOCK:
                 yield from self._plan_block(block)
-                block, count = [], 0
+                block = []
+                count = 0
         if block:
             yield from self._plan_block(block)
 
     @functools.cached_property
     def _blocks(self) -> BlockOrder | None:
-        mixture, blocks = self.mixture, self.mixture.pipeline.blocks
+        mixture = self.mixture
+        blocks = self.mixture.pipeline.blocks
         if not (blocks and self.shuffled) or self.whole_episodes:
             return None
         weights = mixture.weights if self.endless else None
@@ -101,14 +104,16 @@ class Stream:
         return lap[0] * order.size + np.arange(order.starts[episode[0]], order.starts[episode[0] + 1])
 
     def _plan_block(self, chunks: list[IntArray]) -> Iterator[Plan]:
-        numbers, order = np.concatenate(chunks), self.mixture.order
+        numbers = np.concatenate(chunks)
+        order = self.mixture.order
         if self._blocks:
             positions = self._blocks.positions(numbers)
         elif self.endless and not self.whole_episodes:
             positions = order.mixture(numbers, self.mixture.weights, self.shuffled)
         else:
             positions = order.passes(numbers, self.shuffled and not self.whole_episodes)
-        whole, start = plan(self.mixture, numbers, positions, self._by_episode), 0
+        whole = plan(self.mixture, numbers, positions, self._by_episode)
+        start = 0
         for chunk in chunks:
             yield whole[start : start + len(chunk)]
             start += len(chunk)

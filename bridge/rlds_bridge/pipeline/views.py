@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rlds_bridge.core.errors import choices, require
+from rlds_bridge.core.errors import ConfigError, choices
 from rlds_bridge.core.schema import ImageSpec
 from rlds_bridge.images.augment import Augmentation, RandomRot90
 from rlds_bridge.index.layout import ImageColumn
@@ -41,27 +41,21 @@ def resolve(camera: Camera, kind: str, members: Sequence[Member], *, train: bool
     columns = [member.image_column(kind, camera.name) for member in members]
     stored = {member.name: column[1].in_blobs for member, column in zip(members, columns, strict=True) if column}
     known = {name for member in members for name in member.views[kind]}
-    require(
-        stored or lenient or (camera.size and camera.name in OXE_VIEWS),
-        f"No dataset has the {kind} view {camera.name!r}. {choices(camera.name, known)} "
-        "To load no images, pass cameras=[].",
-    )
-    for name, spec in stored.items():
-        require(
-            kind == "depth" or (spec.dtype == "uint8" and (isinstance(spec, ImageSpec) or spec.shape[2:] == (3,))),
-            f"{name}: the camera {camera.name!r} must be uint8 colour, found {spec}. Is it depth?",
+    if not stored and (not lenient) and (not camera.size or camera.name not in OXE_VIEWS):
+        raise ConfigError(
+            f"No dataset has the {kind} view {camera.name!r}. {choices(camera.name, known)} "
+            "To load no images, pass cameras=[]."
         )
+    for name, spec in stored.items():
+        if kind != "depth" and (spec.dtype != "uint8" or (not isinstance(spec, ImageSpec) and spec.shape[2:] != (3,))):
+            raise ConfigError(f"{name}: the camera {camera.name!r} must be uint8 colour, found {spec}. Is it depth?")
     sizes = {name: spec.shape[:2] for name, spec in stored.items()}
     height, width = camera.size or next(iter(sizes.values()), (1, 1))
-    require(
-        camera.size or (height and width and len(set(sizes.values())) <= 1),
-        f"The {kind} view {camera.name!r} has no one size: {sizes}. Give it a size to be resized to.",
-    )
+    if not (camera.size or (height and width and (len(set(sizes.values())) <= 1))):
+        raise ConfigError(f"The {kind} view {camera.name!r} has no one size: {sizes}. Give it a size to be resized to.")
     assert height and width
-    require(
-        height == width or RandomRot90() not in camera.augment,
-        f"RandomRot90 needs a square image, and {camera.name!r} is {height} by {width}.",
-    )
+    if height != width and RandomRot90() in camera.augment:
+        raise ConfigError(f"RandomRot90 needs a square image, and {camera.name!r} is {height} by {width}.")
     partners = [_partner(member, kind, camera.name) if train else None for member in members]
     bgr = [bool(column and column[1].key in member.bgr) for member, column in zip(members, columns, strict=True)]
     return View(camera.name, kind, (height, width), camera.augment if train else (), columns, partners, bgr)
@@ -75,8 +69,6 @@ def _partner(member: Member, kind: str, view: str) -> int | None:
     own, other = (member.image_column(kind, name) or member.image_column(kind, f"_{name}") for name in names)
     if not (own and other):
         return None
-    require(
-        own[1][1:] == other[1][1:],
-        f"{member.name}: the views {member.swap} are stored differently, so they cannot swap.",
-    )
+    if own[1][1:] != other[1][1:]:
+        raise ConfigError(f"{member.name}: the views {member.swap} are stored differently, so they cannot swap.")
     return other[0]

@@ -26,13 +26,15 @@ def chunk(step: IntArray, length: IntArray, goal: IntArray, window: int, horizon
     """The task is completed from the goal's step on, and actions are real up to and including it."""
     unclamped = step[:, None] + np.arange(1 - window, 1)
     history = np.maximum(unclamped, 0)
-    when, goal = history[..., None] + np.arange(horizon), goal[:, None, None]
+    when = history[..., None] + np.arange(horizon)
+    goal = goal[:, None, None]
     if like_octo:
         # Octo notices the goal two steps late, and its checkpoints were trained that way.
         completed = unclamped[..., None] + np.arange(horizon) >= goal + 2
         real = ~completed
     else:
-        completed, real = when >= goal, when <= goal
+        completed = when >= goal
+        real = when <= goal
     return Chunks(history, unclamped >= 0, np.minimum(when, length[:, None, None] - 1), completed, real)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.core.episode import Episode
-from rlds_bridge.core.errors import DataError, choices, require
+from rlds_bridge.core.errors import ConfigError, DataError, choices
 from rlds_bridge.core.text import as_text
 from rlds_bridge.recipes.entry import CatalogEntry
 from rlds_bridge.recipes.fields import INSTRUCTION, RPY, XYZ, delta, gripper, inverted, joints
@@ -38,8 +38,10 @@ def droid_recipe(
 
     `ranges` is openpi's JSON file of the steps that are not idle. An episode that it lacks has none.
     """
-    require(action_space in _SPACES, f"DROID has no action space {action_space!r}. {choices(action_space, _SPACES)}")
-    is_joints, stored = action_space.startswith("joint"), "action_dict/gripper_position"
+    if action_space not in _SPACES:
+        raise ConfigError(f"DROID has no action space {action_space!r}. {choices(action_space, _SPACES)}")
+    is_joints = action_space.startswith("joint")
+    stored = "action_dict/gripper_position"
     opening = Field(stored, "gripper_closed") if is_joints else gripper(stored, convert=inverted)
     return CatalogEntry(
         robot="Franka",
@@ -87,7 +89,8 @@ class _Ranges:
         return parse_json(self.content, "The file of ranges")
 
     def __call__(self, episode: Episode) -> NDArray[np.bool_]:
-        about, kept = episode.metadata["episode_metadata"], np.zeros(len(episode), bool)
+        about = episode.metadata["episode_metadata"]
+        kept = np.zeros(len(episode), bool)
         for start, stop in self._table.get(
             f"{as_text(about['recording_folderpath'])}--{as_text(about['file_path'])}", ()
         ):

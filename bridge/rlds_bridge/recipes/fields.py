@@ -65,14 +65,17 @@ def settled(opening: _Block) -> NDArray[Any]:
 
 def euler_angles(quaternion: _Block) -> NDArray[Any]:
     """Roll, pitch and yaw (about the fixed x, y and z axes) of unit quaternions in x, y, z, w order."""
-    vector, scalar = quaternion[:, :3].astype(np.float64), quaternion[:, 3:].astype(np.float64)
+    vector = quaternion[:, :3].astype(np.float64)
+    scalar = quaternion[:, 3:].astype(np.float64)
 
     def rotated(axis: int) -> NDArray[Any]:
         unit = np.eye(3)[axis]
         turn = 2 * np.cross(vector, unit)
         return (unit + scalar * turn + np.cross(vector, turn)).clip(-1, 1).T
 
-    forward, left, up = rotated(0), rotated(1), rotated(2)
+    forward = rotated(0)
+    left = rotated(1)
+    up = rotated(2)
     # Pointing straight up or down, roll and yaw turn about one axis: call all of it roll.
     upright = np.abs(forward[2]) > 1 - 1e-6
     sense = -np.sign(forward[2])

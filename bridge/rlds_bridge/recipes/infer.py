@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rlds_bridge.core.episode import Episode
-from rlds_bridge.core.errors import require
+from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.schema import ImageSpec, TensorSpec
 from rlds_bridge.core.tree import flatten, take
 from rlds_bridge.formats.reader import DatasetReader
@@ -39,11 +39,11 @@ def inferred_recipe(folder: DatasetReader) -> Recipe:
     if folder.from_lerobot and "observation/state" in observed:  # LeRobot says what its state is
         observed = {key: spec for key, spec in observed.items() if key == "observation/state" or not _is_vector(spec)}
     action = [Field(key) for key, spec in _under("action", specs).items() if _is_vector(spec)]
-    require(
-        action,
-        f"{folder.path} has no built-in recipe, and no numbers under 'action' to make one from. Its steps "
-        f"hold {', '.join(specs)}. Pass recipe=Recipe(action=[Field(...)], ...).",
-    )
+    if not action:
+        raise ConfigError(
+            f"{folder.path} has no built-in recipe, and no numbers under 'action' to make one from. Its steps "
+            f"hold {', '.join(specs)}. Pass recipe=Recipe(action=[Field(...)], ...)."
+        )
     images = {key: spec for key, spec in observed.items() if isinstance(spec, ImageSpec)}
     depth = [key for key, spec in images.items() if spec.dtype != "uint8" or "depth" in key]
     depth += [key for key, spec in observed.items() if "depth" in key and len(getattr(spec, "shape", ())) == 2]

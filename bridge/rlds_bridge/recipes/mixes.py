@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from rlds_bridge.core.errors import choices, require
+from rlds_bridge.core.errors import ConfigError, choices
 from rlds_bridge.recipes.catalogue import RECIPES, Variant
 
 Weights = Mapping[str, float]
@@ -104,5 +104,6 @@ OPENVLA_MIXES: Mapping[str, Weights] = {
 def weights_of(mix: str, variant: Variant = "octo") -> Weights:
     """A name that both peers use means `variant`'s mix. A dataset's name is a mix of one."""
     mixes = {**MIXES, **OPENVLA_MIXES} if variant == "openvla" else {**OPENVLA_MIXES, **MIXES}
-    require(mix in mixes or mix in RECIPES, f"There is no mix or dataset {mix!r}. {choices(mix, mixes)}")
+    if mix not in mixes and mix not in RECIPES:
+        raise ConfigError(f"There is no mix or dataset {mix!r}. {choices(mix, mixes)}")
     return mixes.get(mix, {mix: 1.0})

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rlds_bridge.core.episode import Episode
-from rlds_bridge.core.errors import BridgeError, ConfigError, DataError, choices, require
+from rlds_bridge.core.errors import BridgeError, ConfigError, DataError, choices
 from rlds_bridge.core.tree import Tree, flatten, map_leaves
 
 
@@ -81,15 +81,16 @@ class Recipe:
             given = getattr(self, name)
             parts = given if isinstance(given, list | tuple) else [given]
             parts = tuple(Field(part) if isinstance(part, str) else part for part in parts)
-            require(
-                all(isinstance(part, Field | Constant) for part in parts),
-                f"Recipe.{name} is a list of Field and Constant; found {given!r}.",
-            )
+            if not all(isinstance(part, Field | Constant) for part in parts):
+                raise ConfigError(f"Recipe.{name} is a list of Field and Constant; found {given!r}.")
             object.__setattr__(self, name, parts)
-        require(any(isinstance(part, Field) for part in self.action), "Recipe.action needs at least one Field.")
+        if not any(isinstance(part, Field) for part in self.action):
+            raise ConfigError("Recipe.action needs at least one Field.")
         object.__setattr__(self, "bgr", _names(self.bgr))
-        require(len(self.swap) in (0, 2), f"Recipe.swap names two views; found {self.swap!r}.")
-        require(self.rate is None or self.rate > 0, f"Recipe.rate must be positive; found {self.rate}.")
+        if len(self.swap) not in (0, 2):
+            raise ConfigError(f"Recipe.swap names two views; found {self.swap!r}.")
+        if self.rate is not None and (not self.rate > 0):
+            raise ConfigError(f"Recipe.rate must be positive; found {self.rate}.")
 
 
 class Dimension(NamedTuple):
@@ -121,7 +122,8 @@ def standardize(recipe: Recipe, episode: Episode) -> StandardizedEpisode | None:
     metadata = episode.metadata
     if recipe.transform is not None and len(episode):
         episode = recipe.transform(Episode(map_leaves(lambda leaf: leaf, episode.steps), episode.metadata))
-        require(isinstance(episode, Episode), f"transform must return an Episode; found {type(episode)}.")
+        if not isinstance(episode, Episode):
+            raise ConfigError(f"transform must return an Episode; found {type(episode)}.")
         episode = Episode(episode.steps, episode.metadata or metadata)
     values = flatten(episode.steps)
     first = next(part for part in recipe.action if isinstance(part, Field))
@@ -156,10 +158,10 @@ def recipe_errors(where: str) -> Iterator[None]:
 
 def _kept(mask: ArrayLike, count: int) -> NDArray[np.intp]:
     flags = np.asarray(mask)
-    require(
-        flags.dtype == bool and flags.shape == (count,),
-        f"keep_steps must give one bool for each of the {count} steps; found {flags.dtype} {flags.shape}.",
-    )
+    if flags.dtype != bool or flags.shape != (count,):
+        raise ConfigError(
+            f"keep_steps must give one bool for each of the {count} steps; found {flags.dtype} {flags.shape}."
+        )
     return np.flatnonzero(flags)
 
 
@@ -171,20 +173,25 @@ def _lookup(values: Mapping[str, Any], key: str, count: int | None) -> Any:
     if key not in values:
         raise ConfigError(f"the steps have no array under {key!r}. {choices(key, values)}")
     found = len(values[key])
-    require(count in (None, found), f"{key!r} has {found} steps where the action has {count}.")
+    if count not in (None, found):
+        raise ConfigError(f"{key!r} has {found} steps where the action has {count}.")
     return values[key]
 
 
 def _vector(parts: Sequence[Part], values: Mapping[str, Any], count: int) -> Vector:
-    blocks, dimensions = [], []
+    blocks = []
+    dimensions = []
     for part in parts:
         if isinstance(part, Constant):
-            block, names = np.full((count, len(part.names)), part.value, np.float32), part.names
+            block = np.full((count, len(part.names)), part.value, np.float32)
+            names = part.names
         else:
             block = _block(part, _lookup(values, part.key, count))
-            stem, width = part.key.rpartition("/")[2], block.shape[-1]
+            stem = part.key.rpartition("/")[2]
+            width = block.shape[-1]
             names = part.names or ([stem] if width == 1 else [f"{stem}_{at}" for at in range(width)])
-            require(len(names) == width, f"{part.key!r} gives {width} dimensions for the names {names}.")
+            if len(names) != width:
+                raise ConfigError(f"{part.key!r} gives {width} dimensions for the names {names}.")
         blocks.append(block)
         dimensions += [Dimension(name, part.normalize, isinstance(part, Constant)) for name in names]
     return Vector(np.concatenate(blocks, axis=-1) if blocks else np.empty((count, 0), np.float32), dimensions)
@@ -192,7 +199,8 @@ def _vector(parts: Sequence[Part], values: Mapping[str, Any], count: int) -> Vec
 
 def _block(part: Field, value: Any) -> NDArray[np.float32]:
     array = np.asarray(value)
-    require(array.dtype.kind in "biuf", f"{part.key!r} must hold numbers of one shape; found {array.dtype}.")
+    if array.dtype.kind not in "biuf":
+        raise ConfigError(f"{part.key!r} must hold numbers of one shape; found {array.dtype}.")
     block: NDArray[Any] = array.astype(np.float32).reshape(array.shape if array.ndim > 1 else (-1, 1))
     if part.columns is not None:
         try:
@@ -201,10 +209,10 @@ def _block(part: Field, value: Any) -> NDArray[np.float32]:
             raise ConfigError(f"{part.key!r} has {block.shape[-1]} columns, too few for {part.columns}.") from None
     if part.convert is not None:
         block = np.asarray(part.convert(block), np.float32)
-        require(
-            block.ndim > 1 and len(block) == len(array),
-            f"convert of {part.key!r} must give shape ({len(array)}, dimensions); found {block.shape}.",
-        )
+        if block.ndim <= 1 or len(block) != len(array):
+            raise ConfigError(
+                f"convert of {part.key!r} must give shape ({len(array)}, dimensions); found {block.shape}."
+            )
     return block
 
 
@@ -214,9 +222,7 @@ def _language(pattern: str | None, values: Mapping[str, Any], count: int) -> dic
     texts = {}
     for key in sorted(fnmatch.filter(values, pattern)) or [pattern]:
         column = list(_lookup(values, key, count))
-        require(
-            all(isinstance(text, str | bytes) for text in column),
-            f"the language key {key!r} must hold one string a step; found {column[0]!r:.60}.",
-        )
+        if not all(isinstance(text, str | bytes) for text in column):
+            raise ConfigError(f"the language key {key!r} must hold one string a step; found {column[0]!r:.60}.")
         texts[key] = [text.encode() if isinstance(text, str) else bytes(text) for text in column]
     return texts

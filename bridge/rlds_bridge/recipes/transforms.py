@@ -47,7 +47,8 @@ def joint_motion_at_a_third(episode: Episode) -> Episode:
 def local_motion_at_a_third(episode: Episode) -> Episode:
     """The way to the next position as the robot sees it, in the unit that the episode's first action has."""
     x, y = episode.steps["observation"]["position"].T
-    steps, place = Every(3)(episode).steps, x + 1j * y
+    steps = Every(3)(episode).steps
+    place = x + 1j * y
     if len(place) < 2 or place[1] == place[0]:
         return _relabelled(steps, np.empty((0, 2)))
     scale = np.linalg.norm(episode.steps["action"][0]) / abs(place[1] - place[0])

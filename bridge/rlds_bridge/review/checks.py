@@ -21,7 +21,8 @@ ERRORS = ("damaged", "metadata", "image", "nan", "flags")
 WARNINGS = ("frozen", "black", "constant", "idle", "instruction", "gap", "duplicate", "empty")
 _BOOKKEEPING = ("index", "episode_index", "task_index", "timestamp", "capture_time_ns")
 _LEAST_STEPS = 10  # of a frozen or idle stretch, unless it is the whole episode
-_FROZEN_SECONDS, _IDLE_SECONDS = 1, 2
+_FROZEN_SECONDS = 1
+_IDLE_SECONDS = 2
 _VIDEO_NOISE = 0.2  # grey levels by which the frames of a still video differ
 _BLACK = 12  # grey levels, above a covered lens's noise
 _GAP = 2.5  # periods: more than one step was missed
@@ -45,7 +46,9 @@ def examine(episode: Episode, recipe: Recipe | None, rate: float | None) -> Exam
     """`recipe` must keep each step's number."""
     if not len(episode):
         return Examined([Flaw("empty", None, "it has no steps")])
-    flaws, content, steps = list[Flaw](), hashlib.sha256(), flatten(episode.steps)
+    flaws = list[Flaw]()
+    content = hashlib.sha256()
+    steps = flatten(episode.steps)
     for key, values in steps.items():
         if isinstance(values, Frames):
             flaws += _camera(key, values, rate, content)
@@ -65,8 +68,11 @@ def examine(episode: Episode, recipe: Recipe | None, rate: float | None) -> Exam
 
 
 def _camera(key: str, frames: Frames, rate: float | None, content: Any) -> Iterator[Flaw]:
-    black, same, previous = np.zeros(len(frames), bool), np.zeros(len(frames), bool), None
-    noise, t = _VIDEO_NOISE if isinstance(frames._source, Video) else 0, -1
+    black = np.zeros(len(frames), bool)
+    same = np.zeros(len(frames), bool)
+    previous = None
+    noise = _VIDEO_NOISE if isinstance(frames._source, Video) else 0
+    t = -1
     try:
         for t, pixels in enumerate(frames):
             if not fits(pixels.shape, frames.shape[1:]):

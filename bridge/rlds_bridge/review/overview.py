@@ -17,7 +17,9 @@ from rlds_bridge.recipes.infer import default_recipe, instructions
 from rlds_bridge.recipes.recipe import Field
 from rlds_bridge.storage.files import size_of
 
-_MOST_EPISODES, _MOST_BYTES, _MOST_TASKS = 200, 100 << 20, 20
+_MOST_EPISODES = 200
+_MOST_BYTES = 100 << 20
+_MOST_TASKS = 20
 
 
 def overview(folder: DatasetReader, *, read: bool = True) -> dict[str, Any]:
@@ -58,7 +60,9 @@ def _episodes(folder: DatasetReader, faults: list[str]) -> tuple[list[int], coll
         listed = (entry.fields.get("tasks") for entry in folder.entries)
         texts = (str(task) for own in listed for task in (own if isinstance(own, list) else ()))
         return [entry.length for entry in folder.entries], collections.Counter(texts)
-    lengths, tasks, read = list[int](), collections.Counter[str](), 0
+    lengths = list[int]()
+    tasks = collections.Counter[str]()
+    read = 0
     for shard in filter(lambda shard: size_of(shard.path), folder.shards):
         try:
             for number in range(shard.count):

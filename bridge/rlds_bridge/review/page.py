@@ -34,9 +34,11 @@ def page(title: str, episodes: Iterable[dict[str, Any]]) -> Iterator[bytes]:
 
 
 def shown(label: str, episode: Episode, rate: float | None) -> dict[str, Any]:
-    steps, texts = flatten(episode.steps), instructions(episode)
+    steps = flatten(episode.steps)
+    texts = instructions(episode)
     tasks = [] if texts is None else list(map(as_text, texts))
-    cameras, plots = {}, {}
+    cameras = {}
+    plots = {}
     for key, values in steps.items():
         if isinstance(values, Frames):
             cameras[key] = _pictures(values)

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-_SIDE, _QUALITY = 360, 75
+_SIDE = 360
+_QUALITY = 75
 
 
 def as_picture(pixels: NDArray[Any]) -> Image.Image:

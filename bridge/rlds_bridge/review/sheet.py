@@ -6,15 +6,19 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
-from rlds_bridge.core.errors import require
+from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.spec_inference import as_array
 from rlds_bridge.core.text import as_text, printable
 from rlds_bridge.core.tree import map_leaves
 from rlds_bridge.review.pictures import as_picture
 from rlds_bridge.storage.files import PathLike, local_path
 
-_SIDE, _GAP, _LINE = 128, 6, 16
-_INK, _MASKED, _REAL = (20, 20, 20), (220, 40, 40), (60, 160, 90)
+_SIDE = 128
+_GAP = 6
+_LINE = 16
+_INK = (20, 20, 20)
+_MASKED = (220, 40, 40)
+_REAL = (60, 160, 90)
 
 
 def contact_sheet(batch: Mapping[str, Any], path: PathLike | None = None, *, samples: int = 8) -> Image.Image:
@@ -23,37 +27,42 @@ def contact_sheet(batch: Mapping[str, Any], path: PathLike | None = None, *, sam
     A masked image is crossed out in red. The last column is the latest observation's `action_pad_mask`, a row
     for each action. With `path`, the picture is also saved.
     """
-    require(
-        isinstance(batch, Mapping) and {"observation", "task", "action_pad_mask", "sample_id"} <= batch.keys(),
-        "Expected a batch of TorchRLDSDataset, with 'observation', 'task', 'action_pad_mask' and 'sample_id'.",
-    )
+    if not (isinstance(batch, Mapping) and {"observation", "task", "action_pad_mask", "sample_id"} <= batch.keys()):
+        raise ConfigError(
+            "Expected a batch of TorchRLDSDataset, with 'observation', 'task', 'action_pad_mask' and 'sample_id'."
+        )
     arrays = map_leaves(as_array, batch)
-    require(
-        arrays["sample_id"].ndim == 2 and samples >= 1,
-        "Expected a batch and samples of 1 or more; found a single sample or none.",
-    )
-    seen, task, columns = arrays["observation"], arrays["task"], []
+    if arrays["sample_id"].ndim != 2 or samples < 1:
+        raise ConfigError("Expected a batch and samples of 1 or more; found a single sample or none.")
+    seen = arrays["observation"]
+    task = arrays["task"]
+    columns = []
     for key in (key for key in seen if key.startswith(("image_", "depth_"))):
-        window, name = seen[key].shape[1], key.removeprefix("image_")
+        window = seen[key].shape[1]
+        name = key.removeprefix("image_")
         for slot in range(window):
             is_real = seen["pad_mask_dict"][key][:, slot] & seen["timestep_pad_mask"][:, slot]
             columns.append((f"{name} t{slot + 1 - window or ''}", seen[key][:, slot], is_real))
         if key in task:
             columns.append((f"{name} goal", task[key], task["pad_mask_dict"][key]))
-    rows, across, down = min(samples, len(arrays["sample_id"])), _SIDE + _GAP, _SIDE + _GAP + _LINE
+    rows = min(samples, len(arrays["sample_id"]))
+    across = _SIDE + _GAP
+    down = _SIDE + _GAP + _LINE
     sheet = Image.new("RGB", (_GAP + across * max(len(columns) + 1, 4), _LINE + _GAP + down * rows), "white")
     draw = ImageDraw.Draw(sheet)
     for at, heading in enumerate([*(column[0] for column in columns), "action mask"]):
         draw.text((_GAP + at * across, 2), _plain(heading), _INK)
     for row in range(rows):
-        top, (_, episode, step) = _LINE + _GAP + row * down, arrays["sample_id"][row]
+        top = _LINE + _GAP + row * down
+        (_, episode, step) = arrays["sample_id"][row]
         text = as_text(task["language_instruction"][row]) if "language_instruction" in task else ""
         goal = f", goal {task['timestep'][row]}" if "timestep" in task else ""
         name = as_text(arrays["dataset_name"][row])
         caption = f"{name}, episode {episode}, step {step}{goal}: {text or '(no instruction)'}"
         draw.text((_GAP, top), _plain(caption), _INK)
         for at, (_, images, is_real) in enumerate(columns):
-            left, upper = _GAP + at * across, top + _LINE
+            left = _GAP + at * across
+            upper = top + _LINE
             sheet.paste(ImageOps.pad(as_picture(images[row]), (_SIDE, _SIDE), color="white"), (left, upper))
             if not is_real[row]:
                 draw.line([left, upper, left + _SIDE - 1, upper + _SIDE - 1], _MASKED, 2)

@@ -36,7 +36,8 @@ def verify(folder: DatasetReader) -> Iterator[Finding]:
     yield from (Finding("metadata", None, None, None, fault) for fault in folder.faults)
     if not any(key.rpartition("/")[2] in LANGUAGE_KEYS for key in flatten(folder.schema.steps)):
         yield Finding("instruction", None, None, None, "the schema has no instruction")
-    recipe, rate = None, stored_rate(folder)
+    recipe = None
+    rate = stored_rate(folder)
     with contextlib.suppress(ConfigError):  # it has no action to examine
         recipe = inferred_recipe(folder)
 
@@ -56,7 +57,9 @@ def verify(folder: DatasetReader) -> Iterator[Finding]:
     ]
     results = tqdm(in_order(work, places, usable_cores()), printable(f"Verifying {folder.name}"), len(places), delay=1)
     seen: dict[bytes, str] = {}
-    least, greatest, names = np.array(np.inf), np.array(-np.inf), list[str]()
+    least = np.array(np.inf)
+    greatest = np.array(-np.inf)
+    names = list[str]()
     for (split, shard, number), examined in zip(places, results, strict=True):
         episode = shard.first + number - folder.spans[split].start
         yield from (Finding(kind, split, episode, step, text) for kind, step, text in examined.flaws)
@@ -66,7 +69,9 @@ def verify(folder: DatasetReader) -> Iterator[Finding]:
         ):
             yield Finding("duplicate", split, episode, None, f"it is the same as {first}")
         if examined.standard:
-            action, names = examined.standard.action.values, [d.name for d in examined.standard.action.dimensions]
-            least, greatest = np.minimum(least, action.min(axis=0)), np.maximum(greatest, action.max(axis=0))
+            action = examined.standard.action.values
+            names = [d.name for d in examined.standard.action.dimensions]
+            least = np.minimum(least, action.min(axis=0))
+            greatest = np.maximum(greatest, action.max(axis=0))
     for at in np.flatnonzero(least == greatest):
         yield Finding("constant", None, None, None, f"action dimension {at} ({names[at]}) is always {least[at]:g}")

@@ -17,7 +17,8 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Location: TypeAlias = Path | Remote
 Readable: TypeAlias = Path | Remote | bytes
 _BLOCK = 1 << 20
-_POINTER, _POINTER_BYTES = b"version https://git-lfs.", 1024  # Git LFS never writes a longer one
+_POINTER = b"version https://git-lfs."
+_POINTER_BYTES = 1024  # Git LFS never writes a longer one
 _POINTER_CURE = "is a Git LFS pointer, not the data. Run `git lfs install && git lfs pull` in its repository."
 _GAP = 1 << 16  # remote ranges this close are fetched as one
 
@@ -106,7 +107,8 @@ def _fetch(path: Remote, ranges: list[tuple[int, int]]) -> list[bytes]:
             runs[-1][1] = max(runs[-1][1], offset + size)
         else:
             runs.append([offset, offset + size])
-    fetched, chunks = [path.read(start, stop - start) for start, stop in runs], []
+    fetched = [path.read(start, stop - start) for start, stop in runs]
+    chunks = []
     for offset, size in ranges:
         at = bisect.bisect(runs, offset, key=lambda run: run[0]) - 1
         chunks.append(fetched[at][offset - runs[at][0] : offset - runs[at][0] + size] if size else b"")
@@ -117,7 +119,9 @@ class RangeFile(io.RawIOBase):
     """A local or remote file, for libraries that want to seek and read."""
 
     def __init__(self, path: Location) -> None:
-        self._path, self._size, self._position = path, size_of(path), 0
+        self._path = path
+        self._size = size_of(path)
+        self._position = 0
 
     def readable(self) -> bool:
         return True

@@ -21,7 +21,8 @@ from rlds_bridge.storage.remote import CONNECTIONS, Remote
 from rlds_bridge.storage.writing import write_all
 
 Range = tuple[int, int]  # offset and size
-_PIECE, _PART = ".piece", ".part"
+_PIECE = ".piece"
+_PART = ".part"
 _KEPT_SHARE = 0.9  # of the limit, after making room; finding the oldest pieces means listing them all
 _ABANDONED_SECONDS = 3600
 
@@ -30,7 +31,8 @@ class RangeCache:
     """Without a folder it makes a temporary one, which goes when this object or its process does."""
 
     def __init__(self, folder: Path | None, limit: int) -> None:
-        self._folder, self._limit = folder or Path(tempfile.mkdtemp(prefix="rlds-bridge-")), limit
+        self._folder = folder or Path(tempfile.mkdtemp(prefix="rlds-bridge-"))
+        self._limit = limit
         self._folder.mkdir(parents=True, exist_ok=True)
         if folder is None:
             weakref.finalize(self, _sweep, Janitor(self._folder), os.getpid())
@@ -45,7 +47,8 @@ class RangeCache:
     def read(self, path: Remote, piece: Range, ranges: Sequence[Range]) -> list[bytes]:
         start, length = piece
         if all(start <= offset <= start + length - size for offset, size in ranges if size):
-            local, within = self._local(path, piece), [(max(offset - start, 0), size) for offset, size in ranges]
+            local = self._local(path, piece)
+            within = [(max(offset - start, 0), size) for offset, size in ranges]
             with contextlib.suppress(DataError):
                 return read_ranges(local, within)
             self.fetch(path, piece)
@@ -54,7 +57,8 @@ class RangeCache:
         return read_ranges(path, ranges)
 
     def fetch(self, path: Remote, piece: Range) -> None:
-        local, size = self._local(path, piece), piece[1]
+        local = self._local(path, piece)
+        size = piece[1]
         if size > self._limit * _KEPT_SHARE:
             return
         try:

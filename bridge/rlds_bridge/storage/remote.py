@@ -13,7 +13,9 @@ from typing import Any, NamedTuple
 from rlds_bridge.core.errors import BridgeError, ConfigError
 
 CONNECTIONS = 16
-_ATTEMPTS, _FIRST_PAUSE, _LONGEST_PAUSE = 10, 0.1, 20.0  # about a minute in all
+_ATTEMPTS = 10
+_FIRST_PAUSE = 0.1
+_LONGEST_PAUSE = 20.0  # about a minute in all
 _PATIENCE = 300  # seconds; the stores' libraries retry too, and wait long for a server that says nothing
 _EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hf", "http": "http", "https": "http"}
 _VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "Last-Modified", "mtime")

@@ -78,7 +78,8 @@ def copy_ranges(source: Readable, ranges: Iterable[tuple[int, int]], descriptor:
             # Whatever the kernel will not copy, such as across file systems, is left for the loop below.
             with contextlib.suppress(OSError), source.open("rb", buffering=0) as file:
                 done = os.copy_file_range(file.fileno(), descriptor, size, offset)
-                offset, size = offset + done, size - done
+                offset = offset + done
+                size = size - done
         for start in range(offset, offset + size, 8 * _BLOCK):
             write_all(descriptor, read_ranges(source, [(start, min(8 * _BLOCK, offset + size - start))])[0])
 

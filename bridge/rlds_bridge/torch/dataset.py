@@ -7,7 +7,7 @@ from typing import Any
 
 from torch.utils.data import get_worker_info
 
-from rlds_bridge.core.errors import ConfigError, require
+from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.index.statistics import Statistics, save_by_name
 from rlds_bridge.pipeline.config import Pipeline
 from rlds_bridge.pipeline.mixture import Mixture
@@ -56,24 +56,23 @@ class TorchRLDSDataset(ShardedDataset):
         options: dict[str, Any] = {"batch_size": batch_size, "shuffled": shuffle, "endless": repeat}
         options = {name: value for name, value in options.items() if value is not None}
         if is_tf_dataset(pipeline):
-            require(
-                not options and rank is None and threads is None,
-                "A tf.data.Dataset does its own batching, shuffling and sharding: give only train and length.",
-            )
+            if options or rank is not None or threads is not None:
+                raise ConfigError(
+                    "A tf.data.Dataset does its own batching, shuffling and sharding: give only train and length."
+                )
             self._foreign = TfData(pipeline, train, length)
             return
-        require(
-            isinstance(pipeline, Pipeline | Stream),
-            f"Expected a Pipeline, a dataset from rlds_bridge.octo or a tf.data.Dataset; found {pipeline!r:.80}.",
-        )
-        require(length is None, "length= is only for a tf.data.Dataset; this pipeline knows its own.")
+        if not isinstance(pipeline, Pipeline | Stream):
+            raise ConfigError(
+                f"Expected a Pipeline, a dataset from rlds_bridge.octo or a tf.data.Dataset; found {pipeline!r:.80}."
+            )
+        if length is not None:
+            raise ConfigError("length= is only for a tf.data.Dataset; this pipeline knows its own.")
         if isinstance(pipeline, Pipeline):
             pipeline = Stream(Mixture(pipeline, train=train), shuffled=train, endless=train)
         self._stream: Stream = replace(pipeline, **options)
-        require(
-            not (self._stream.whole_episodes and batch_size),
-            "Episodes differ in length and make no batch. Call .unbatch() on the dataset first.",
-        )
+        if self._stream.whole_episodes and batch_size:
+            raise ConfigError("Episodes differ in length and make no batch. Call .unbatch() on the dataset first.")
         self._serve(self._stream)
 
     @property

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from rlds_bridge.core.errors import require
+from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.tree import Tree
 from rlds_bridge.pipeline import sharding
 from rlds_bridge.pipeline.order import IntArray
@@ -40,11 +40,14 @@ class ShardedDataset(IterableDataset[Any]):
     def __init__(
         self, rank: int | None, world_size: int | None, threads: int | None, batch_size: int | None, drop_tail: bool
     ) -> None:
-        require(batch_size is None or batch_size >= 1, f"batch_size is 1 or more; found {batch_size}.")
-        require(threads is None or threads >= 0, f"threads is 0 or more; found {threads}.")
+        if batch_size is not None and batch_size < 1:
+            raise ConfigError(f"batch_size is 1 or more; found {batch_size}.")
+        if threads is not None and threads < 0:
+            raise ConfigError(f"threads is 0 or more; found {threads}.")
         self._given_ranks = sharding.given_ranks(rank, world_size)
         self._parent_ranks = self._given_ranks or sharding.detect_ranks()
-        self._threads, self._drop_tail = threads, drop_tail
+        self._threads = threads
+        self._drop_tail = drop_tail
 
     def __len__(self) -> int:
         """The samples, or batches, that this rank gets in one epoch. An endless stream goes on past it."""
@@ -55,7 +58,9 @@ class ShardedDataset(IterableDataset[Any]):
         return -(-samples // (self._numbered.batch_size or 1))
 
     def __iter__(self) -> Iterator[Any]:
-        stream, cursor, worker = self._numbered, self._cursor, get_worker_info()
+        stream = self._numbered
+        cursor = self._cursor
+        worker = get_worker_info()
         self._refuse_second_sharding()
         self._warn_of_uneven_steps()
         size = 1 if stream.whole_episodes else stream.batch_size
@@ -108,16 +113,17 @@ class ShardedDataset(IterableDataset[Any]):
     def _refuse_second_sharding(self) -> None:
         wrapper = sharding.accelerate_wrapper()
         is_shard = type(wrapper).__name__ == "IterableDatasetShard"
-        require(
-            wrapper is None or (is_shard and self._ranks().world_size == 1),
-            "This dataset shards itself over ranks, and Accelerate would shard it again or read only rank 0's part. "
-            "Leave its DataLoader out of accelerator.prepare(), and move each batch with "
-            "accelerate.utils.send_to_device(batch, accelerator.device). Or, where every rank may decode every sample, "
-            "give the dataset rank=0, world_size=1 and Accelerate DataLoaderConfiguration(dispatch_batches=False).",
-        )
+        if wrapper is not None and (not is_shard or self._ranks().world_size != 1):
+            raise ConfigError(
+                "This dataset shards itself over ranks, and Accelerate would shard it again or read only rank 0's part. "
+                "Leave its DataLoader out of accelerator.prepare(), and move each batch with "
+                "accelerate.utils.send_to_device(batch, accelerator.device). Or, where every rank may decode every sample, "
+                "give the dataset rank=0, world_size=1 and Accelerate DataLoaderConfiguration(dispatch_batches=False)."
+            )
 
     def _warn_of_uneven_steps(self) -> None:
-        stream, world_size = self._numbered, self._ranks().world_size
+        stream = self._numbered
+        world_size = self._ranks().world_size
         share, odd = divmod(stream.size, world_size)
         if odd and not (stream.endless or any(self._tail.of(stream.size, world_size))):  # noqa: SIM102
             if not share % ((stream.batch_size or 1) * sharding.loader_batch_size()):

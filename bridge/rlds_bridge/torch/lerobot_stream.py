@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from rlds_bridge.core.errors import ConfigError, choices, require
+from rlds_bridge.core.errors import ConfigError, choices
 from rlds_bridge.core.tree import Tree
 from rlds_bridge.formats.exclusions import read_exclusions
 from rlds_bridge.formats.lerobot.reader import LeRobotReader
@@ -52,8 +52,10 @@ class LeRobotStream(ShardedDataset):
         threads: int | None = None,
     ) -> None:
         super().__init__(rank, world_size, threads, batch_size, drop_tail)
-        require(image_transforms is None or callable(image_transforms), "image_transforms must be callable.")
-        require(isinstance(seed, int | np.integer), f"The seed is an integer; found {seed!r}.")
+        if image_transforms is not None and (not callable(image_transforms)):
+            raise ConfigError("image_transforms must be callable.")
+        if not isinstance(seed, int | np.integer):
+            raise ConfigError(f"The seed is an integer; found {seed!r}.")
         wanted = None if episodes is None else sorted({int(episode) for episode in episodes})
         folder = open_folder(root, skip_bad, wanted)
         if not isinstance(folder, LeRobotReader):
@@ -85,12 +87,13 @@ class LeRobotStream(ShardedDataset):
 
 
 def _offsets(key: str, seconds: Sequence[float], known: list[str], folder: LeRobotReader) -> IntArray:
-    require(key in known, f"delta_timestamps names {key!r}, which {folder.path} does not have. {choices(key, known)}")
-    fps, given = float(folder.description.fps), np.asarray(seconds)
-    require(
-        given.ndim == 1 and given.size and given.dtype.kind in "iuf",
-        f"delta_timestamps[{key!r}] is a list of seconds; found {seconds!r}.",
-    )
+    if key not in known:
+        raise ConfigError(f"delta_timestamps names {key!r}, which {folder.path} does not have. {choices(key, known)}")
+    fps = float(folder.description.fps)
+    given = np.asarray(seconds)
+    if given.ndim != 1 or not given.size or given.dtype.kind not in "iuf":
+        raise ConfigError(f"delta_timestamps[{key!r}] is a list of seconds; found {seconds!r}.")
     between = given[~(np.abs(given - np.rint(given * fps) / fps) <= TOLERANCE)]
-    require(not between.size, f"delta_timestamps[{key!r}] has {between.tolist()}, not multiples of 1/{fps:g} s.")
+    if between.size:
+        raise ConfigError(f"delta_timestamps[{key!r}] has {between.tolist()}, not multiples of 1/{fps:g} s.")
     return np.rint(given * fps).astype(np.int64)

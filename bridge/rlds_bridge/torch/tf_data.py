@@ -23,7 +23,9 @@ def is_tf_dataset(value: object) -> bool:
 
 class TfData:
     def __init__(self, dataset: Any, train: bool, length: int | None) -> None:
-        self._dataset, self._train, self._length = dataset, train, length
+        self._dataset = dataset
+        self._train = train
+        self._length = length
         _hide_gpus()
 
     def __iter__(self) -> Iterator[Any]:
@@ -41,7 +43,8 @@ class TfData:
             raise TypeError("This tf.data.Dataset does not know its length. Pass length= to TorchRLDSDataset.")
         unit = "num_transitions"
         if isinstance(statistics, Mapping) and unit in statistics:
-            statistics, unit = [statistics], "num_trajectories"  # `make_single_dataset` yields episodes
+            statistics = [statistics]
+            unit = "num_trajectories"  # `make_single_dataset` yields episodes
         members = statistics.values() if isinstance(statistics, Mapping) else statistics
         total = sum(int(member[unit]) for member in members)
         training = round(total * _TRAIN_SHARE)

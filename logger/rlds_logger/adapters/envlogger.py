@@ -43,7 +43,8 @@ class EnvLoggerBackend(BackendWriter):  # type: ignore[misc]
             write_json(self.logger.path / "metadata.json", _plain(self._metadata))
 
     def _record_step(self, data: Any, is_new_episode: bool) -> None:
-        step, metadata = data.timestep, data.custom_data if isinstance(data.custom_data, Mapping) else None
+        step = data.timestep
+        metadata = data.custom_data if isinstance(data.custom_data, Mapping) else None
         if is_new_episode or step.first():
             self.logger.reset(step.observation, metadata=metadata)
             self._ended = False

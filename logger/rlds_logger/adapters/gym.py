@@ -79,7 +79,8 @@ class GymRecorder(Wrapper):
     def _extras(self, info: Any) -> dict[str, Any]:
         # Only changes are passed on, so that a steady False does not overrule the operator.
         success = bool(info.get("is_success", info.get("success", self._reported)))
-        changed, self._reported = success != self._reported, success
+        changed = success != self._reported
+        self._reported = success
         return {"episode_metadata": {"success": success}} if changed and self.logger._has_success else {}
 
 

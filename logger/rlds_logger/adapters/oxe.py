@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from rlds_bridge.core.errors import DataError, require
+from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.schema import ImageSpec
 from rlds_bridge.core.spec_inference import as_array, snapshot
 from rlds_bridge.storage.files import PathLike
@@ -50,20 +50,25 @@ class RLDSLogger:
     ) -> None:
         specs = _specs(observation_space, action_space, doc_field)
         self.logger = _Logger(directory, dataset_name, **specs, step_metadata_spec=step_metadata_info, version=version)
-        self.dataset_name, self.directory = dataset_name, directory
-        self._limit, self._count = max_steps_per_episode, 0
+        self.dataset_name = dataset_name
+        self.directory = directory
+        self._limit = max_steps_per_episode
+        self._count = 0
         self._has_metadata = bool(step_metadata_info)
         self._metadata: Mapping[str, Any] = {}
 
     def __call__(
         self, action: Any, obs: Any, reward: Any, metadata: Metadata = None, step_type: int = RLDSStepType.TRANSITION
     ) -> None:
-        require(step_type in range(4), f"step_type is one of RLDSStepType's values; found {step_type!r}.")
-        require(self._has_metadata or not metadata, "To log metadata, declare it in step_metadata_info.")
+        if step_type not in range(4):
+            raise ConfigError(f"step_type is one of RLDSStepType's values; found {step_type!r}.")
+        if not self._has_metadata and metadata:
+            raise ConfigError("To log metadata, declare it in step_metadata_info.")
         metadata = {**self._metadata, **snapshot(metadata or {})}
         restart = step_type == RLDSStepType.RESTART or not self.logger.recording
         if not restart:
-            terminated, truncated = step_type == RLDSStepType.TERMINATION, step_type == RLDSStepType.TRUNCATION
+            terminated = step_type == RLDSStepType.TERMINATION
+            truncated = step_type == RLDSStepType.TRUNCATION
             self.logger.step(action, obs, reward, None, terminated, truncated, metadata=metadata)
             self._count += 1
             # A full episode goes on in a new one from the same observation, so no action is lost.
@@ -109,7 +114,8 @@ class _MetadataWrapper(Wrapper):
         return five(super().step(action, **keywords))
 
     def _extras(self, info: Any) -> dict[str, Any]:
-        changed, self._changed = self._changed, False
+        changed = self._changed
+        self._changed = False
         return {"metadata": self._step_metadata, "episode_metadata": self._episode_metadata if changed else None}
 
 
@@ -143,7 +149,8 @@ class AutoOXEEnvLogger(_MetadataWrapper):
 def get_gym_space(data_sample: Any) -> Any:
     """The Gymnasium space (or Gym's, if only that is installed) of a value or a dict of values."""
     library = next((name for name in ("gymnasium", "gym") if importlib.util.find_spec(name)), None)
-    require(library, "get_gym_space needs Gymnasium: pip install gymnasium.")
+    if not library:
+        raise ConfigError("get_gym_space needs Gymnasium: pip install gymnasium.")
     spaces = importlib.import_module(f"{library}.spaces")
     if isinstance(data_sample, Mapping):
         return spaces.Dict({key: get_gym_space(value) for key, value in data_sample.items()})

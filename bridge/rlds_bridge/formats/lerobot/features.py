@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.core import limits
-from rlds_bridge.core.errors import DataError, require
+from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.schema import NUMBER_TYPES, ImageSpec, LeafSpec, TensorSpec, TextSpec
 from rlds_bridge.formats.lerobot.video import Encoding
 from rlds_bridge.formats.mp4.video import DepthScale
@@ -32,7 +32,9 @@ class Feature:
     def from_entry(cls, name: str, entry: Mapping[str, Any]) -> "Feature":
         if not (entry.get("dtype") and isinstance(entry.get("shape"), list)):
             raise DataError(f"the feature {name!r} needs a dtype and a list as its shape; found {entry!r:.120}")
-        dtype, shape, names = str(entry["dtype"]), tuple(map(int, entry["shape"])) or (1,), entry.get("names")
+        dtype = str(entry["dtype"])
+        shape = tuple(map(int, entry["shape"])) or (1,)
+        names = entry.get("names")
         if isinstance(names, Mapping):  # such as {"motors": [...]}
             names = [item for key, group in names.items() for item in (group if isinstance(group, list) else [key])]
         names = tuple(map(str, names)) if isinstance(names, list) else None
@@ -125,8 +127,10 @@ class EncodedEpisode:
 
 
 def check_name(name: str) -> None:
-    require(re.fullmatch(r"[^/\\{}\x00-\x1f]+", name) and name.strip("."), f"{name!r} cannot name a feature.")
-    require(name not in RESERVED_NAMES, f"{name!r} is one of LeRobot's own columns. Choose another name.")
+    if not (re.fullmatch("[^/\\\\{}\\x00-\\x1f]+", name) and name.strip(".")):
+        raise ConfigError(f"{name!r} cannot name a feature.")
+    if name in RESERVED_NAMES:
+        raise ConfigError(f"{name!r} is one of LeRobot's own columns. Choose another name.")
 
 
 def plain_rate(fps: Fraction) -> float:

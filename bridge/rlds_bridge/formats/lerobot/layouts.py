@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rlds_bridge.core.errors import require
+from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.formats.lerobot.rolling_files import DataFile, Series, VideoConcatenator, VideoFile, with_folder
 from rlds_bridge.formats.lerobot.tables import tasks_table
 from rlds_bridge.formats.mp4.joining import Clip
@@ -28,7 +28,8 @@ class Limits:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            require(0 < value < 1e9, f"{name} must be above 0; found {value}.")
+            if not 0 < value < 1000000000.0:
+                raise ConfigError(f"{name} must be above 0; found {value}.")
 
     @property
     def data_file_bytes(self) -> int:
@@ -37,13 +38,18 @@ class Limits:
 
 class V30:
     _PLACE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
-    DATA, VIDEO = f"data/{_PLACE}.parquet", f"videos/{{video_key}}/{_PLACE}.mp4"
+    DATA = f"data/{_PLACE}.parquet"
+    VIDEO = f"videos/{{video_key}}/{_PLACE}.mp4"
 
     def __init__(
         self, root: Path, cameras: Sequence[str], fps: Fraction, limits: Limits, types: Mapping[str, Any], workers: int
     ):
-        self._root, self._fps, self._limits, self._types = root, fps, limits, types
-        per_chunk, self._joiner = limits.files_per_chunk, VideoConcatenator(fps, workers)
+        self._root = root
+        self._fps = fps
+        self._limits = limits
+        self._types = types
+        per_chunk = limits.files_per_chunk
+        self._joiner = VideoConcatenator(fps, workers)
         self._data = Series(root, self.DATA, limits.data_file_mb, per_chunk, DataFile)
         self._meta = Series(root, f"meta/episodes/{self._PLACE}.parquet", 0, per_chunk, DataFile)
         self._videos = {
@@ -101,7 +107,8 @@ class V30:
 
     def _write_episodes(self) -> None:
         if entries := self._episodes:
-            file, self._episodes = self._meta.file_for(1), []
+            file = self._meta.file_for(1)
+            self._episodes = []
             columns = dict(
                 zip([field.name for field in self._row_type], pa.concat_arrays(entries).flatten(), strict=True)
             )
@@ -116,16 +123,18 @@ class V21:
     def __init__(
         self, root: Path, cameras: Sequence[str], fps: Fraction, limits: Limits, types: Mapping[str, Any], workers: int
     ):
-        self._root, self._cameras, self._per_chunk = root, cameras, limits.files_per_chunk
-        self._joiner, self._count = VideoConcatenator(fps, workers), 0
+        self._root = root
+        self._cameras = cameras
+        self._per_chunk = limits.files_per_chunk
+        self._joiner = VideoConcatenator(fps, workers)
+        self._count = 0
 
     def add(self, entry: dict[str, Any], table: Any, videos: Mapping[str, Clip], statistics: Mapping[str, Any]) -> None:
         place = {"episode_chunk": self._count // self._per_chunk, "episode_index": self._count}
         pq.write_table(table, with_folder(self._root / self.DATA.format(**place)))
         for name, clip in videos.items():
-            require(
-                not clip.lead, f"Episode {self._count}'s {name} starts between keyframes, which only v3.0 can hold."
-            )
+            if clip.lead:
+                raise ConfigError(f"Episode {self._count}'s {name} starts between keyframes, which only v3.0 can hold.")
             self._joiner.write(with_folder(self._root / self.VIDEO.format(video_key=name, **place)), [clip])
         self._append("episodes", [entry])
         self._append("episodes_stats", [{"episode_index": self._count, "stats": statistics}])

@@ -95,7 +95,8 @@ def read_entries(description: Description) -> list[EpisodeRow]:
 
 def read_camera_statistics(description: Description) -> dict[int, dict[str, Any]]:
     """By episode, then by camera. Version 2.0 has none."""
-    root, cameras = description.root, [name for name, feature in description.features.items() if feature.is_camera]
+    root = description.root
+    cameras = [name for name, feature in description.features.items() if feature.is_camera]
     if description.version != "v3.0":
         path = root / "meta/episodes_stats.jsonl"
         lines = _lines(path) if path.exists() else ()

@@ -22,7 +22,8 @@ class MetadataCheck:
     """`description` and `splits` are mended. No file is read but the first of `wanted`, episodes by position."""
 
     def __init__(self, description: Description, entries: Sequence[EpisodeRow], wanted: Sequence[int] | None) -> None:
-        self.description, self._entries = description, entries
+        self.description = description
+        self._entries = entries
         self._wanted = [entries[at] for at in wanted or () if 0 <= at < len(entries)] or entries
         self.faults: list[Fault] = []
         self._check_totals()
@@ -33,7 +34,9 @@ class MetadataCheck:
             self._check_columns()
 
     def _check_totals(self) -> None:
-        description, entries, info = self.description, self._entries, self.description.info
+        description = self.description
+        entries = self._entries
+        info = self.description.info
         totals = {
             "total_episodes": len(entries),
             "total_frames": sum(entry.length for entry in entries),
@@ -61,11 +64,13 @@ class MetadataCheck:
             self.faults.append(Fault(f"{key} is {said}, but there are {found}", harmless))
 
     def _splits(self) -> dict[str, range]:
-        count, said = len(self._entries), self.description.info.get("splits") or {}
+        count = len(self._entries)
+        said = self.description.info.get("splits") or {}
         matches = {name: re.fullmatch(r"(\d{1,12}):(\d{1,12})", str(span)) for name, span in said.items()}
         spans = {name: range(int(match[1]), int(match[2])) for name, match in matches.items() if match}
         spans = dict(sorted(spans.items(), key=lambda item: (item[1].start, item[1].stop)))
-        starts, stops = [span.start for span in spans.values()], [span.stop for span in spans.values()]
+        starts = [span.start for span in spans.values()]
+        stops = [span.stop for span in spans.values()]
         if spans and [*starts, count] == [0, *stops] and stops == sorted(stops):
             return spans
         if said:

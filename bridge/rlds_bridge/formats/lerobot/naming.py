@@ -24,7 +24,8 @@ def metadata_types(entries: Iterable[EpisodeRow]) -> dict[str, tuple[str, int]]:
         for key, value in entry.extras.items():
             rank = 0
             while isinstance(value, list) and value:
-                value, rank = value[0], rank + 1
+                value = value[0]
+                rank = rank + 1
             if type(value) in _KINDS and types.get(key, ("int64",))[0] == "int64":  # JSON's 1 may precede a 1.5
                 types[key] = _KINDS[type(value)], rank
     return types

@@ -54,7 +54,9 @@ def open_lerobot(
 
 def _folder(survey: MetadataCheck, entries: Sequence[EpisodeRow], lenient: bool) -> LeRobotReader:
     description = survey.description
-    root, videos, listed = description.root, dict[str, Video](), entries[-1].index + 1 if entries else 0
+    root = description.root
+    videos = dict[str, Video]()
+    listed = entries[-1].index + 1 if entries else 0
 
     def video(entry: EpisodeRow, camera: str) -> Video:
         if (name := description.file(entry, camera)) not in videos:
@@ -63,7 +65,8 @@ def _folder(survey: MetadataCheck, entries: Sequence[EpisodeRow], lenient: bool)
 
     splits: dict[str, tuple[Shard, ...]] = {}
     for split, span in survey.splits.items():
-        shards, first = [], span.start
+        shards = []
+        first = span.start
         for name, group in itertools.groupby(entries[span.start : span.stop], description.file):
             own = list(group)
             cameras = [{camera: video(entry, camera) for camera in description.videos} for entry in own]

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from rlds_bridge.core.errors import require
+from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.formats.mp4.joining import Clip, write_joined
 from rlds_bridge.storage.writing import sync_folder
 
@@ -19,7 +19,8 @@ class DataFile:
     """A table is written in the background, while the caller prepares the next."""
 
     def __init__(self, path: Path) -> None:
-        self._file, self._thread = path.open("wb"), ThreadPoolExecutor(1)
+        self._file = path.open("wb")
+        self._thread = ThreadPoolExecutor(1)
         self._writer: Any = None
         self._writing: Future[None] | None = None
 
@@ -43,7 +44,8 @@ class DataFile:
                     self._writer.close()
 
     def _wait(self) -> None:
-        writing, self._writing = self._writing, None
+        writing = self._writing
+        self._writing = None
         if writing:
             writing.result()
 
@@ -52,7 +54,8 @@ class VideoFile:
     """Clips are only noted until it is closed. Then `write` copies them, in the background."""
 
     def __init__(self, path: Path, write: Callable[[Path, list[Clip]], None]) -> None:
-        self._path, self._write = path, write
+        self._path = path
+        self._write = write
         self._clips: list[Clip] = []
         self.frames = self.size = 0
 
@@ -66,7 +69,8 @@ class VideoFile:
                 spool.write(clip.source)
             clip = replace(clip, source=_spool(self._path), offsets=clip.offsets + start)
         self._clips.append(clip)
-        self.frames, self.size = self.frames + len(clip), self.size + clip.size
+        self.frames = self.frames + len(clip)
+        self.size = self.size + clip.size
 
     def close(self) -> None:
         self._write(self._path, self._clips)
@@ -74,7 +78,9 @@ class VideoFile:
 
 class VideoConcatenator:
     def __init__(self, fps: Fraction, workers: int) -> None:
-        self._fps, self._pool, self._workers = fps, ThreadPoolExecutor(workers), workers
+        self._fps = fps
+        self._pool = ThreadPoolExecutor(workers)
+        self._workers = workers
         self._pending: collections.deque[Future[None]] = collections.deque()
 
     def write(self, path: Path, clips: list[Clip]) -> None:
@@ -98,8 +104,11 @@ class Series:
     """Numbered files in numbered chunks. The next is begun when an episode would take one past its limit."""
 
     def __init__(self, root: Path, template: str, megabytes: float, per_chunk: int, open_file: Callable[[Path], Any]):
-        self._root, self._template, self._per_chunk = root, template, per_chunk
-        self._limit, self._open_file = megabytes * 2**20, open_file
+        self._root = root
+        self._template = template
+        self._per_chunk = per_chunk
+        self._limit = megabytes * 2**20
+        self._open_file = open_file
         self._number = -1
         self._file: Any = None
 
@@ -108,9 +117,8 @@ class Series:
             self.close()
             self._number += 1
             # LeRobot orders files by name, which goes wrong at four digits.
-            require(
-                max(self.place().values()) < 1000, "That makes over 1000 chunks or files in one. Raise the size limits."
-            )
+            if not max(self.place().values()) < 1000:
+                raise ConfigError("That makes over 1000 chunks or files in one. Raise the size limits.")
             self._file = self._open_file(with_folder(self._root / self._template.format(**self.place())))
         return self._file
 
@@ -119,7 +127,8 @@ class Series:
         return {f"{prefix}chunk_index": chunk, f"{prefix}file_index": file}
 
     def close(self) -> None:
-        file, self._file = self._file, None
+        file = self._file
+        self._file = None
         if file:
             file.close()
 

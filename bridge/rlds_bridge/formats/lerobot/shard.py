@@ -68,7 +68,8 @@ class ParquetShard(Shard):
         Values that are neither numbers, text nor images are JSON, or with `structured` stay Arrow's.
         """
         self.check([number])
-        entry, description = self.entries[number], self.description
+        entry = self.entries[number]
+        description = self.description
         try:
             columns = self._rows(entry)
             for name, values in columns.items():
@@ -111,7 +112,8 @@ class ParquetShard(Shard):
             name: (pa.concat_arrays if isinstance(values, pa.Array) else np.concatenate)([part[name] for part in parts])
             for name, values in parts[0].items()
         }
-        start, index = entry.fields.get("dataset_from_index"), columns.get("index")
+        start = entry.fields.get("dataset_from_index")
+        index = columns.get("index")
         fault = None
         if len(span) != entry.length:
             fault = f"the table of episodes says {entry.length} rows, found {len(span)}"
@@ -131,7 +133,8 @@ class ParquetShard(Shard):
 
     def _frames(self, entry: EpisodeRow, name: str, video: Video, timestamps: Any, count: int) -> NDArray[np.int64]:
         """The frame of each row: the one at its timestamp, as in LeRobot, or else one frame a row."""
-        track, description = video.track, self.description
+        track = video.track
+        description = self.description
         if track.size != (shape := description.features[name].shape[:2]):
             raise DataError(f"{video.path} is {track.size} pixels, where info.json says {shape}")
         half = 0.5 / float(description.fps)
@@ -168,12 +171,19 @@ def _contents(shard: ParquetShard) -> tuple[dict[int, range], list[tuple[range, 
     spans: dict[int, range] = {}
     for start, stop in zip(starts, [*starts[1:], len(ids)], strict=False):
         spans[int(ids[start])] = range(start, stop, 2 if int(ids[start]) in spans else 1)
-    stretches, first_group, first_row, row, size = [], 0, 0, 0, 0
+    stretches = []
+    first_group = 0
+    first_row = 0
+    row = 0
+    size = 0
     for at, group in enumerate(groups, 1):
-        row, size = row + group.num_rows, size + group.total_byte_size
+        row = row + group.num_rows
+        size = size + group.total_byte_size
         if size >= _STRETCH_BYTES or at == len(groups):
             stretches.append((range(first_group, at), range(first_row, row)))
-            first_group, first_row, size = at, row, 0
+            first_group = at
+            first_row = row
+            size = 0
     return spans, stretches or [(range(0), range(0))]
 
 

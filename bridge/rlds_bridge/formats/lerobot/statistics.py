@@ -12,7 +12,8 @@ from rlds_bridge.formats.lerobot.features import Feature
 QUANTILES = (0, 1, 0.01, 0.1, 0.5, 0.9, 0.99)
 NAMES = ("mean", "std", "min", "max", "q01", "q10", "q50", "q90", "q99")
 POOLED = 4
-COUNTS_NAME, COUNTS_VERSION = "meta/pixel_counts.json", 1
+COUNTS_NAME = "meta/pixel_counts.json"
+COUNTS_VERSION = 1
 """Each camera's histogram, which lets a merge be exact without decoding."""
 _LEVELS = 1 << 16
 _MOMENTS = 4
@@ -35,8 +36,10 @@ class Pooled:
 
     def add(self, table: NDArray[np.float64], count: int) -> None:
         mean, deviation, least, greatest = table[:POOLED]
-        self._count, self._sums = self._count + count, self._sums + count * np.array([mean, mean**2 + deviation**2])
-        self._least, self._greatest = np.minimum(self._least, least), np.maximum(self._greatest, greatest)
+        self._count = self._count + count
+        self._sums = self._sums + count * np.array([mean, mean**2 + deviation**2])
+        self._least = np.minimum(self._least, least)
+        self._greatest = np.maximum(self._greatest, greatest)
 
     def table(self) -> NDArray[np.float64]:
         mean, square = self._sums / self._count
@@ -76,7 +79,8 @@ class PixelCounts:
         count = self._counts[0].sum()
         if not count:
             return table
-        levels, exact = np.arange(self._counts.shape[1]) * self._unit, np.array(QUANTILES) * (count - 1)
+        levels = np.arange(self._counts.shape[1]) * self._unit
+        exact = np.array(QUANTILES) * (count - 1)
         for channel, counts in enumerate(self._counts):
             mean = counts @ levels / count
             below, above = levels[np.searchsorted(np.cumsum(counts), [np.floor(exact), np.ceil(exact)], side="right")]

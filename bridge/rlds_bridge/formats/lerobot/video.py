@@ -17,7 +17,9 @@ from rlds_bridge.formats.mp4.decoding import ONE_THREAD
 
 CODECS = ("av1", "h264")
 _SMALLEST_AV1 = 64  # the least that every release of SVT-AV1 takes
-_KEYFRAME_EVERY, _CRF, _AV1_PRESET = 2, 30, 12  # LeRobot's defaults
+_KEYFRAME_EVERY = 2
+_CRF = 30
+_AV1_PRESET = 12  # LeRobot's defaults
 
 
 @dataclass(frozen=True)
@@ -52,16 +54,23 @@ class Encoding:
 def encode(frames: Iterable[NDArray[np.uint8]], shape: tuple[int, ...], encoding: Encoding, fps: Fraction) -> bytes:
     os.environ.setdefault("SVT_LOG", "1")  # errors only; otherwise it prints a page for every episode
     name, options = encoding.encoder
-    buffer, converter, given, written = io.BytesIO(), VideoReformatter(), 0, 0
+    buffer = io.BytesIO()
+    converter = VideoReformatter()
+    given = 0
+    written = 0
     with av.open(buffer, "w", format="mp4") as container:
         stream: Any = container.add_stream(name, fps, options=options)
-        stream.height, stream.width, stream.pix_fmt = shape[0], shape[1], encoding.pixel_format
+        stream.height = shape[0]
+        stream.width = shape[1]
+        stream.pix_fmt = encoding.pixel_format
         try:
             for pixels in frames:
                 frame = converter.reformat(
                     av.VideoFrame.from_numpy_buffer(pixels, "rgb24"), format=encoding.pixel_format, **ONE_THREAD
                 )
-                frame.pts, frame.time_base, given = given, 1 / fps, given + 1
+                frame.pts = given
+                frame.time_base = 1 / fps
+                given = given + 1
                 container.mux(packets := stream.encode(frame))
                 written += len(packets)
         finally:

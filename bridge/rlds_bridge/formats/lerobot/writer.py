@@ -49,7 +49,9 @@ class LeRobotWriter:
         counted: bool = True,
         workers: int = 1,
     ) -> None:
-        self._root, self._fps, self._limits = root, fps, limits
+        self._root = root
+        self._fps = fps
+        self._limits = limits
         (root / "meta").mkdir(parents=True, exist_ok=True)
         self._features = [*features, *INDEX_COLUMNS]
         self._videos = [feature.name for feature in features if feature.dtype == "video"]
@@ -91,7 +93,8 @@ class LeRobotWriter:
         videos = {name: _as_clip(columns[name], count) for name in self._videos}
         self._layout.add({**entry, **episode.metadata}, rows_table(self._features, columns), videos, statistics)
         self._splits[split] = self._splits.get(split, (self.episodes,))[0], self.episodes + 1
-        self.episodes, self.frames = self.episodes + 1, self.frames + count
+        self.episodes = self.episodes + 1
+        self.frames = self.frames + count
 
     def finish(self, robot: str | None) -> None:
         """Write meta/info.json, which makes the folder a dataset, once all else is on disk."""

@@ -55,7 +55,8 @@ class Clip:
         """Its bytes, in as few runs as they lie in."""
         ends = self.offsets + self.sizes
         breaks = np.flatnonzero(self.offsets[1:] != ends[:-1])
-        starts, stops = self.offsets[np.append(0, breaks + 1)], ends[np.append(breaks, -1)]
+        starts = self.offsets[np.append(0, breaks + 1)]
+        stops = ends[np.append(breaks, -1)]
         return zip(starts.tolist(), (stops - starts).tolist(), strict=True)
 
 
@@ -83,11 +84,13 @@ def _table(kind: bytes, *columns: Any, dtype: str = ">u4") -> bytes:
 
 def _movie(clips: Sequence[Clip], fps: Fraction, data_start: int) -> bytes:
     factor = -(-_LEAST_TIMESCALE // fps.numerator)
-    scale, tick = fps.numerator * factor, fps.denominator * factor
+    scale = fps.numerator * factor
+    tick = fps.denominator * factor
     sizes = np.concatenate([clip.sizes for clip in clips])
     # A frame stored after one that it is shown before needs every frame shown that much later.
     ahead = np.concatenate([clip.frames - np.arange(len(clip)) for clip in clips])
-    delay, duration = -int(ahead.min()), len(sizes) * tick
+    delay = -int(ahead.min())
+    duration = len(sizes) * tick
     samples = box(
         b"stbl",
         box(b"stsd", struct.pack(">II", 0, 1), clips[0].entry),

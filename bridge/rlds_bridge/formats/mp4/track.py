@@ -127,7 +127,8 @@ def _track(boxes: dict[bytes, memoryview], movie_scale: int, total: int) -> Trac
     chunks = (_table(boxes[b"co64"], ">i8") if b"co64" in boxes else _table(boxes[b"stco"], ">u4"))[:, 0]
     first_chunks, counts, _ = _table(boxes[b"stsc"], ">i4", 3).astype(np.int64).T
     per_chunk = _expanded(np.diff(first_chunks, append=len(chunks) + 1), counts, len(chunks))
-    chunk, before = _expanded(per_chunk, np.arange(len(chunks)), count), np.cumsum(sizes) - sizes
+    chunk = _expanded(per_chunk, np.arange(len(chunks)), count)
+    before = np.cumsum(sizes) - sizes
     offsets = chunks[chunk] + before - before[(np.cumsum(per_chunk) - per_chunk)[chunk]]
     if offsets.min() < 0 or (offsets > total - sizes).any():
         raise DataError(f"it is truncated: frames lie past its {total} bytes")

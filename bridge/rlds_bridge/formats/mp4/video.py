@@ -89,7 +89,8 @@ class Video:
     def _decode_run(self, run: list[int], read: Read) -> Any:
         from rlds_bridge.formats.mp4.decoding import decode  # PyAV is slow to import
 
-        track, ranges = self.track, self.ranges(run[0], run[-1])
+        track = self.track
+        ranges = self.ranges(run[0], run[-1])
         first = track.needed(run[0], run[-1]).start
         packets = (
             data

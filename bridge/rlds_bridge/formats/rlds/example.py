@@ -11,7 +11,10 @@ from rlds_bridge.core import varint
 from rlds_bridge.core.errors import DataError
 
 MAX_BYTES = 2**31 - 1  # protobuf refuses a longer message
-_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+_VARINT = 0
+_FIXED64 = 1
+_DELIMITED = 2
+_FIXED32 = 5
 _MALFORMED = "the record is not a well-formed tf.Example"
 
 
@@ -37,7 +40,8 @@ def scan(record: bytes) -> dict[str, FeatureRange]:
     features = {}
     for start, end in _first_fields(record, 0, len(record)):
         for entry in _first_fields(record, start, end):
-            key, feature = "", FeatureRange()
+            key = ""
+            feature = FeatureRange()
             for number, low, high in _fields(record, *entry):
                 if number == 1:
                     key = record[low:high].decode(errors="replace")

@@ -90,18 +90,24 @@ def spec_from_json(node: Mapping[str, Any], path: str = "", depth: int = 0) -> S
 def spec_to_json(spec: Spec) -> dict[str, Any]:
     body: dict[str, Any]
     if isinstance(spec, Mapping):
-        name, kind = "features_dict.FeaturesDict", "featuresDict"
+        name = "features_dict.FeaturesDict"
+        kind = "featuresDict"
         body = {"features": {key: spec_to_json(child) for key, child in spec.items()}}
     elif isinstance(spec, SequenceSpec):
-        name, kind = "sequence_feature.Sequence", "sequence"
+        name = "sequence_feature.Sequence"
+        kind = "sequence"
         body = {"feature": spec_to_json(spec.item), "length": str(spec.length or -1)}
     elif isinstance(spec, TextSpec):
-        name, kind, body = "text_feature.Text", "text", {}
+        name = "text_feature.Text"
+        kind = "text"
+        body = {}
     elif isinstance(spec, TensorSpec):
-        name, kind = "tensor_feature.Tensor", "tensor"
+        name = "tensor_feature.Tensor"
+        kind = "tensor"
         body = {"shape": _dimensions(spec.shape), "dtype": spec.dtype, "encoding": spec.encoding}
     elif isinstance(spec, ImageSpec):
-        name, kind = "image_feature.Image", "image"
+        name = "image_feature.Image"
+        kind = "image"
         body = {"shape": _dimensions(spec.shape), "dtype": spec.dtype, "encodingFormat": spec.format}
     else:
         raise ConfigError(f"A schema holds dicts, TensorSpec, TextSpec, ImageSpec or SequenceSpec; found {spec!r}.")

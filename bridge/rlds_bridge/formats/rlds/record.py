@@ -23,7 +23,10 @@ class Record:
     """A tf.Example that lies at `offset` of `source`. Its episode points there and holds no image bytes."""
 
     def __init__(self, data: bytes, checksum: int, source: Readable, offset: int) -> None:
-        self.data, self.checksum, self.source, self._base = data, checksum, source, offset
+        self.data = data
+        self.checksum = checksum
+        self.source = source
+        self._base = offset
         self._features = example.scan(self.data)
 
     def episode(self, schema: Schema) -> Episode:
@@ -45,7 +48,8 @@ class Record:
         """Where in the file each step's value of a tensor lies, if each is one range."""
         offsets, sizes = example.ranges(self.data, self._feature(column.key, column.kind))
         if column.kind != Kind.BYTES and len(offsets) == 1:
-            start, size = int(offsets[0]), int(sizes[0])
+            start = int(offsets[0])
+            size = int(sizes[0])
             if column.kind == Kind.FLOATS:
                 ends = np.arange(1, steps + 1) * (size // steps)
             else:
@@ -67,7 +71,8 @@ class Record:
 
     def _items(self, column: Column) -> Any:
         """The column's values along one axis, whatever sequences they are in."""
-        spec, key = column.spec, column.values_key(column.stems[0])
+        spec = column.spec
+        key = column.values_key(column.stems[0])
         if isinstance(spec, TensorSpec) and spec.optional and key not in self._features and not column.lengths:
             return _default(spec)
         feature = self._feature(key, column.kind)

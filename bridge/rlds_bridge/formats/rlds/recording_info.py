@@ -29,10 +29,12 @@ def read_recording_info(folder: Location) -> RecordingInfo | None:
     content = read_json(path)
     if (version := content.get("version")) != _VERSION:
         raise DataError(f"{path} has version {version!r}, and {_VERSION} is known. Upgrade rlds-bridge.")
-    rate, recovered = content.get("rate"), content.get("recovered", {})
+    rate = content.get("rate")
+    recovered = content.get("recovered", {})
     if not (rate is None or (isinstance(rate, int | float) and 0 < rate < 1e9)) or not isinstance(recovered, dict):
         raise DataError(f"{path} needs a positive number or null as 'rate' and a dict as 'recovered'; found {content}.")
-    robot, origin = content.get("robot"), content.get("lerobot")
+    robot = content.get("robot")
+    origin = content.get("lerobot")
     return RecordingInfo(rate, recovered, robot and str(robot), origin if isinstance(origin, dict) else None)
 
 

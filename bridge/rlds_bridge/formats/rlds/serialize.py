@@ -46,7 +46,8 @@ def serialize(episode: Episode, columns: Sequence[Column]) -> list[bytes]:
 
 def pieces(column: Column, value: Any) -> Iterator[Piece]:
     """The features that hold `value`, which has one axis for each sequence around the column."""
-    items, counts = [value], []
+    items = [value]
+    counts = []
     for length in column.lengths:
         counts.append([_length(item) for item in items])
         if length and set(counts[-1]) - {length}:

@@ -36,7 +36,8 @@ def _masked(crc: int) -> int:
 
 def spans(path: Location) -> Iterator[Span]:
     """Walk the headers. Raises at the first record that is cut short or whose header is damaged."""
-    total, position = size_of(path), 0
+    total = size_of(path)
+    position = 0
     while position < total:
         yield (span := span_at(path, position, total))
         position = span.end

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from rlds_bridge.core.episode import Episode
-from rlds_bridge.core.errors import DataError, require
+from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.frames import Frames
 from rlds_bridge.core.schema import Schema
 from rlds_bridge.core.spec_inference import infer_spec
@@ -42,10 +42,8 @@ def write_rlds(
     """
     folder = local_path(path)
     check_identity(name, version)
-    require(
-        not folder.exists() or (folder.is_dir() and not any(folder.iterdir())),
-        f"{folder} is not empty, and nothing is overwritten. Remove it, or choose another folder.",
-    )
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise ConfigError(f"{folder} is not empty, and nothing is overwritten. Remove it, or choose another folder.")
     given = episodes if isinstance(episodes, Mapping) else {"train": episodes}
     splits = {split: iter(part) for split, part in given.items()}
     for split in splits:
@@ -71,7 +69,9 @@ class RldsWriter:
     """Records in, shards out. The records of a split must come together. `splits` are listed even if empty."""
 
     def __init__(self, folder: Path, name: str, shard_bytes: int, splits: Iterable[str] = ()) -> None:
-        self._folder, self._name, self._shard_bytes = folder, name, shard_bytes
+        self._folder = folder
+        self._name = name
+        self._shard_bytes = shard_bytes
         self._counts: dict[str, list[int]] = {split: [] for split in splits}
         self._bytes: collections.Counter[str] = collections.Counter()
         self._file: BinaryIO | None = None
@@ -80,7 +80,8 @@ class RldsWriter:
         return sum(self._counts.get(split, ()))
 
     def add(self, chunks: Sequence[bytes], split: str) -> None:
-        counts, size = self._counts.setdefault(split, []), sum(map(len, chunks))
+        counts = self._counts.setdefault(split, [])
+        size = sum(map(len, chunks))
         if self._file is None or not counts or self._file.tell() >= self._shard_bytes:
             check_split(split)
             self._end_shard()
@@ -101,7 +102,8 @@ class RldsWriter:
         write_json(self._folder / INFO_NAME, describe(self._name, version, sizes))
 
     def close(self) -> None:
-        file, self._file = self._file, None
+        file = self._file
+        self._file = None
         if file:
             file.close()
 
@@ -120,27 +122,27 @@ def identity_of(folder: Path) -> tuple[str, str]:
 
 
 def check_identity(name: str, version: str) -> None:
-    require(
-        re.fullmatch(r"[a-zA-Z][\w-]*", name, re.ASCII),
-        f"A dataset name has letters, digits, '_' and '-', and starts with a letter; found {name!r}.",
-    )
-    require(VERSION.fullmatch(version), f"A version has the form '1.0.0'; found {version!r}.")
+    if not re.fullmatch("[a-zA-Z][\\w-]*", name, re.ASCII):
+        raise ConfigError(f"A dataset name has letters, digits, '_' and '-', and starts with a letter; found {name!r}.")
+    if not VERSION.fullmatch(version):
+        raise ConfigError(f"A version has the form '1.0.0'; found {version!r}.")
 
 
 def check_split(split: str) -> None:
-    require(
-        re.fullmatch(r"\w[\w-]*", split) and split != "all",
-        f"A split is named with letters, digits, '_' and '-', and not 'all'; found {split!r}.",
-    )
+    if not re.fullmatch("\\w[\\w-]*", split) or split == "all":
+        raise ConfigError(f"A split is named with letters, digits, '_' and '-', and not 'all'; found {split!r}.")
 
 
 def writable_columns(schema: Schema) -> list[Column]:
     layout = columns(schema)
     keys = [column.key for column in layout]
-    require(any(column.in_steps for column in layout), "The schema needs at least one key in its steps.")
+    if not any(column.in_steps for column in layout):
+        raise ConfigError("The schema needs at least one key in its steps.")
     for column in layout:
-        require(keys.count(column.key) == 1, f"Two keys of the schema are both stored as {column.key!r}.")
-        require(not (reason := unreadable(column)), str(reason))
+        if keys.count(column.key) != 1:
+            raise ConfigError(f"Two keys of the schema are both stored as {column.key!r}.")
+        if reason := unreadable(column):
+            raise ConfigError(str(reason))
     return layout
 
 
@@ -151,7 +153,8 @@ def _infer_schema(splits: dict[str, Iterator[Episode]]) -> Schema:
     for split, episodes in splits.items():
         if (first := next(episodes, None)) is not None:
             splits[split] = itertools.chain([first], episodes)
-            require(len(first), "The first episode has no steps to infer a schema from. Pass schema=.")
+            if not len(first):
+                raise ConfigError("The first episode has no steps to infer a schema from. Pass schema=.")
             steps = infer_spec(map_leaves(first_step, first.steps), "steps")
             return Schema(steps, infer_spec(first.metadata, "metadata"))
     raise DataError("There is no episode to infer a schema from. Pass schema=.")

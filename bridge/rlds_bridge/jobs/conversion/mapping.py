@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlds_bridge.core.errors import choices, require
+from rlds_bridge.core.errors import ConfigError, choices
 from rlds_bridge.core.frames import Frames
 from rlds_bridge.core.schema import ImageSpec, Schema
 from rlds_bridge.formats.lerobot.features import RESERVED_NAMES, Feature, check_name
@@ -62,7 +62,8 @@ def make_mapping(first: Steps, schema: Schema, recipe: Recipe | None, options: O
             notes.append(f"{key} is left out: {reason}.")
             continue
         if origin is not None:
-            names, dtype = origin[key]["names"], feature.dtype if feature.name != CAPTURE_TIME else "float64"
+            names = origin[key]["names"]
+            dtype = feature.dtype if feature.name != CAPTURE_TIME else "float64"
             feature = replace(feature, name=origin[key]["name"], names=names and tuple(names), dtype=dtype)
         routes.append(Route(key, feature))
     metadata = {}
@@ -138,7 +139,8 @@ def _camera(key: str, image: Any, is_depth: bool, options: Options, notes: list[
 def _renamed(routes: list[Route], options: Options, notes: list[str]) -> tuple[Route, ...]:
     known = {name for route in routes for name in (route.key, route.feature.name) if not name.startswith("<")}
     for old in options.rename:
-        require(old in known, f"There is no key or feature {old!r} to rename or drop. {choices(old, known)}")
+        if old not in known:
+            raise ConfigError(f"There is no key or feature {old!r} to rename or drop. {choices(old, known)}")
     features = {route.feature.name for route in routes}
     kept: dict[str, Route] = {}
     for key, feature in routes:
@@ -149,7 +151,8 @@ def _renamed(routes: list[Route], options: Options, notes: list[str]) -> tuple[R
             notes.append(f"{feature.name} is left out, as asked.")
             continue
         check_name(name)
-        require(name not in kept, f"Two keys would both become {name!r}. Rename {key!r}.")
+        if name in kept:
+            raise ConfigError(f"Two keys would both become {name!r}. Rename {key!r}.")
         kept[name] = Route(key, replace(feature, name=name))
     return tuple(kept.values())
 

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from rlds_bridge.core.cpus import usable_cores
 from rlds_bridge.core.episode import Episode
-from rlds_bridge.core.errors import BridgeError, DataError, require
+from rlds_bridge.core.errors import BridgeError, ConfigError, DataError
 from rlds_bridge.core.parallel import run_units
 from rlds_bridge.formats.exclusions import read_exclusions
 from rlds_bridge.formats.lerobot.card import write_card
@@ -93,20 +93,20 @@ def convert(
         dry_run: Only work out the mapping.
         workers: Episodes encoded at a time; by default one per core. With `ray`, a cluster's address, its CPUs instead.
     """
-    require(workers is None or workers >= 1, f"workers is 1 or more; found {workers}.")
-    limits, folder = Limits(data_file_mb, video_file_mb, files_per_chunk), open_folder(source, skip_bad)
+    if workers is not None and workers < 1:
+        raise ConfigError(f"workers is 1 or more; found {workers}.")
+    limits = Limits(data_file_mb, video_file_mb, files_per_chunk)
+    folder = open_folder(source, skip_bad)
     wanted = format or ("lerobot-v3.0" if folder.format == "rlds" else "rlds")
     rate = None if fps is None else float(fps)
     options = Options(wanted, rate, recipe, raw, bgr, dict(rename or {}), task, cameras, name, success_only, keep)
-    require(
-        (wanted == "rlds") != (folder.format == "rlds"),
-        f"{folder.path} is {folder.format} already. `rlds-bridge merge` with one source rewrites it without encoding.",
-    )
+    if (wanted == "rlds") == (folder.format == "rlds"):
+        raise ConfigError(
+            f"{folder.path} is {folder.format} already. `rlds-bridge merge` with one source rewrites it without encoding."
+        )
     folder.prefetch_stats()
-    choice, (excluded,) = (
-        Choice(options, success_key(folder) if success_only else None),
-        read_exclusions(exclude, [folder]),
-    )
+    choice = Choice(options, success_key(folder) if success_only else None)
+    (excluded,) = read_exclusions(exclude, [folder])
     units = make_units(folder, split, None if episodes is None else frozenset(map(int, episodes)))
     try:
         for unit in () if skip_bad else units:
@@ -125,10 +125,8 @@ def convert(
         work = [(unit.split, unit.records, unit.shard.stamp(unit.records)) for unit in units]
         key = digest((fingerprint(target.settings), str(folder.path), folder.signature, work, sorted(excluded)))
         about = {"name": folder.name, "source": str(folder.path), "split": split}
-        workspace, job = (
-            Staging(destination, wanted == "rlds", [folder.path], key, overwrite),
-            Job(folder.schema, target.pack, excluded, skip_bad),
-        )
+        workspace = Staging(destination, wanted == "rlds", [folder.path], key, overwrite)
+        job = Job(folder.schema, target.pack, excluded, skip_bad)
         with (
             workspace.opened(),
             contextlib.closing(_results(job, units, workspace, workers or usable_cores(), ray)) as results,
@@ -173,18 +171,21 @@ def _accounted(
     results: Iterable[Path], units: list[Unit], skip_bad: bool, report: Conversion
 ) -> Iterator[tuple[EncodedEpisode, str]]:
     """The episodes to write, with their splits. `report` is complete when they end."""
-    report.read, trimmed = sum(len(unit.records) for unit in units), 0
+    report.read = sum(len(unit.records) for unit in units)
+    trimmed = 0
     for result, unit in zip(results, units, strict=True):
         for outcome in _saved_outcomes(result):
             if outcome.damaged and not skip_bad:
                 raise DataError(outcome.skipped)
             if outcome.packed:
-                report.written, report.frames = report.written + 1, report.frames + len(outcome.packed.tasks)
+                report.written = report.written + 1
+                report.frames = report.frames + len(outcome.packed.tasks)
                 yield outcome.packed, unit.split
             else:
                 report.skipped.append(outcome.skipped)
             trimmed += outcome.lost_final_observation
-    require(report.written, f"Every episode was skipped, such as {report.skipped[:1]}.")
+    if not report.written:
+        raise ConfigError(f"Every episode was skipped, such as {report.skipped[:1]}.")
     if report.read != report.written + len(report.skipped):
         raise BridgeError(f"{result.parents[1]} does not account for every episode. Remove it, and convert again.")
     if trimmed:

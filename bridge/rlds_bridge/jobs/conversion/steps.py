@@ -13,7 +13,10 @@ from rlds_bridge.jobs.conversion.options import Options
 from rlds_bridge.recipes.infer import LANGUAGE_KEYS, drop_final_observation
 from rlds_bridge.recipes.recipe import Recipe, StandardizedEpisode, recipe_errors, standardize
 
-ACTION, STATE, DONE, TERMINATED = "<action>", "<state>", "<last row>", "<is_terminal>"
+ACTION = "<action>"
+STATE = "<state>"
+DONE = "<last row>"
+TERMINATED = "<is_terminal>"
 """Keys of derived values."""
 
 
@@ -63,7 +66,8 @@ class Reader:
         standard = standardize(self.recipe, episode) if self.recipe and len(episode) else None
         if not len(episode) or (self.recipe and standard is None):
             return None
-        values, count = flatten(episode.steps), len(episode)
+        values = flatten(episode.steps)
+        count = len(episode)
         if standard:
             count = len(standard.action.values)
             values = {ACTION: standard.action.values, STATE: standard.state.values, **flatten(standard.steps)}

@@ -63,7 +63,8 @@ class ToLeRobot:
         return Outcome(packed, lost_final_observation=steps.lost_final_observation)
 
     def write(self, root: Path, episodes: Iterable[tuple[EncodedEpisode, str]], describe: Callable[[], None]) -> None:
-        features, format = [route.feature for route in self.mapping.routes], self.reader.choice.options.format
+        features = [route.feature for route in self.mapping.routes]
+        format = self.reader.choice.options.format
         metadata = {f"metadata/{key}": kind for key, kind in self.mapping.metadata.items()}
         writer = LeRobotWriter(root, format, features, metadata, self.fps, self.limits, tasks=self.tasks)
         with contextlib.closing(writer):
@@ -77,7 +78,8 @@ def plan_lerobot(
     folder: DatasetReader, choice: Choice, limits: Limits, episodes: Iterable[tuple[Episode, str]]
 ) -> ToLeRobot:
     """The mapping comes from the first episode that is converted, since a transform can change keys and shapes."""
-    options, notes = choice.options, read_recording_info(folder.path)
+    options = choice.options
+    notes = read_recording_info(folder.path)
     # What came from LeRobot goes back as it was.
     before = notes.lerobot if notes and not (options.recipe or options.raw) else None
     raw = options.raw or bool(before)
@@ -94,10 +96,8 @@ def plan_lerobot(
         recipe = replace(recipe, transform=None)  # the reader does that, and counts it
     used = None if raw else recipe
     bgr = bgr_keys(folder, recipe, options.bgr) if recipe and (used or options.bgr) else frozenset()
-    reader, steps = (
-        Reader(choice, used, trims, before.get("task") if before else None, bgr),
-        "it is damaged or excluded",
-    )
+    reader = Reader(choice, used, trims, before.get("task") if before else None, bgr)
+    steps = "it is damaged or excluded"
     for episode, where in episodes:
         if isinstance(first := reader.read(episode, where), Steps):
             break
@@ -121,7 +121,8 @@ def plan_lerobot(
         "fps": plain_rate(exact_rate(rate)),
         "features": {feature.name: key for key, feature in mapping.routes},
     }
-    robot, tasks = (recipe and recipe.robot) or folder.robot, tuple((before or {}).get("tasks", ()))
+    robot = (recipe and recipe.robot) or folder.robot
+    tasks = tuple((before or {}).get("tasks", ()))
     return ToLeRobot(reader, mapping, exact_rate(rate), robot, tasks, provenance, limits)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rlds_bridge.core.episode import Episode
-from rlds_bridge.core.errors import choices, require
+from rlds_bridge.core.errors import ConfigError, choices
 from rlds_bridge.core.frames import object_array
 from rlds_bridge.core.schema import ImageSpec, Schema, TensorSpec, TextSpec
 from rlds_bridge.core.tree import flatten, nested
@@ -57,7 +57,8 @@ class ToRlds:
         with recipe_errors(where):
             if reason := self.choice.refusal(episode):
                 return Outcome(None, reason)
-        source, count = flatten(episode.steps), len(episode)
+        source = flatten(episode.steps)
+        count = len(episode)
         source["task"] = object_array([text or self.choice.options.task for text in source["task"]])
         is_last = np.arange(count) == count - 1
         ending = next((np.ravel(source[key][-1]).any() for key in _ENDINGS if key in source), False)
@@ -76,8 +77,10 @@ class ToRlds:
 
 
 def plan_rlds(folder: LeRobotReader, destination: Path, choice: Choice, shard_bytes: int) -> ToRlds:
-    options, features = choice.options, {**folder.description.features, "task": Feature("task", "string")}
-    require(options.recipe is None, "A recipe has no part in converting to RLDS. Give it to the loader instead.")
+    options = choice.options
+    features = {**folder.description.features, "task": Feature("task", "string")}
+    if options.recipe is not None:
+        raise ConfigError("A recipe has no part in converting to RLDS. Give it to the loader instead.")
     keys, notes = _keys(features, options)
     specs: dict[str, Any] = {flag: TensorSpec((), "bool") for flag in _FLAGS}
     specs |= {"reward": TensorSpec(), "discount": TensorSpec()}
@@ -96,7 +99,8 @@ def plan_rlds(folder: LeRobotReader, destination: Path, choice: Choice, shard_by
     }
     lines = [f"  {name} -> {key}: {_described(specs[key])}" for name, key in keys.items()]
     lines += [f"  {key} -> episode metadata" for key in flatten(schema.metadata)]
-    stored, (own_name, version) = paths(features), identity_of(destination)
+    stored = paths(features)
+    (own_name, version) = identity_of(destination)
     check_identity(dataset_name := options.name or own_name, version)
     return ToRlds(
         choice,
@@ -112,7 +116,9 @@ def plan_rlds(folder: LeRobotReader, destination: Path, choice: Choice, shard_by
 
 
 def _keys(features: dict[str, Feature], options: Options) -> tuple[dict[str, str], list[str]]:
-    stored, keys, notes = paths(features), {}, []
+    stored = paths(features)
+    keys = {}
+    notes = []
     for name, feature in features.items():
         key = _FIXED.get(name, stored[name])
         if feature.is_camera:  # Octo and OpenVLA look for cameras directly under the observation
@@ -120,14 +126,16 @@ def _keys(features: dict[str, Feature], options: Options) -> tuple[dict[str, str
         keys[name] = stored[name] if key in {*stored.values()} - {stored[name]} else key
     known = {*keys, *keys.values()}
     for old in options.rename:
-        require(old in known, f"There is no feature or key {old!r} to rename or drop. {choices(old, known)}")
+        if old not in known:
+            raise ConfigError(f"There is no feature or key {old!r} to rename or drop. {choices(old, known)}")
     renamed: dict[str, str] = {}
     for name, key in keys.items():
         new = options.rename.get(name, options.rename.get(key, key))
         if new is None or new in _FLAGS:
             notes.append(f"{name} is left out{', as asked' if new is None else ': RLDS sets that flag itself'}.")
             continue
-        require(new not in renamed.values(), f"Two features would both become {new!r}. Rename {name!r}.")
+        if new in renamed.values():
+            raise ConfigError(f"Two features would both become {new!r}. Rename {name!r}.")
         renamed[name] = new
     return renamed, notes
 

@@ -45,7 +45,8 @@ class Job:
     skip_bad: bool
 
     def __call__(self, unit: Unit) -> bytes:
-        buffer, entries = io.BytesIO(), []
+        buffer = io.BytesIO()
+        entries = []
         with zipfile.ZipFile(buffer, "w") as archive:  # for its checksums; nothing here is pickled
             for at, record in enumerate(unit.records):
                 outcome = self._convert(unit, record)

@@ -50,7 +50,8 @@ class CameraStatistics:
         if (table := self._tables[place.source].get((place.shard.first + place.number, feature.name))) is not None:
             packed.known[name] = table
             return
-        counts, in_metres = PixelCounts(feature), (feature.dtype, feature.depth_unit) == ("video", "m")
+        counts = PixelCounts(feature)
+        in_metres = (feature.dtype, feature.depth_unit) == ("video", "m")
         for pixels in frames_of(feature.spec, images) if feature.dtype == "image" else images:
             if pixels.shape != feature.shape:
                 raise DataError(f"{feature.name} has an image of {pixels.shape}, where info.json says {feature.shape}.")
@@ -65,7 +66,8 @@ class CameraStatistics:
 def _tables(folder: LeRobotReader, cameras: Sequence[Feature]) -> _Tables:
     """Every episode's, or none."""
     try:
-        stated, tables = read_camera_statistics(folder.description), {}
+        stated = read_camera_statistics(folder.description)
+        tables = {}
         for position, entry in enumerate(folder.entries):
             for camera in cameras:
                 own = stated[entry.index][camera.name]
@@ -80,13 +82,15 @@ def _totals(folder: LeRobotReader, cameras: Sequence[Feature], tables: _Tables) 
     """The source's histograms, unless another tool has changed the dataset since they were made."""
     if not (tables and all(len(t) == len(NAMES) for t in tables.values()) and (folder.path / COUNTS_NAME).exists()):
         return {}
-    lengths, totals = [entry.length for entry in folder.entries], {}
+    lengths = [entry.length for entry in folder.entries]
+    totals = {}
     try:
         content = read_json(folder.path / COUNTS_NAME)
         if (content["version"], content["frames"]) != (COUNTS_VERSION, sum(lengths)):
             return {}
         for camera in cameras:
-            counts, totals[camera.name] = PixelCounts(camera), np.array(content["cameras"][camera.name], np.float64)
+            counts = PixelCounts(camera)
+            totals[camera.name] = np.array(content["cameras"][camera.name], np.float64)
             counts.add_packed(totals[camera.name])
             means = [tables[position, camera.name][0] for position in range(len(lengths))]
             # Depth has holes, so its episodes weigh by more than their lengths.

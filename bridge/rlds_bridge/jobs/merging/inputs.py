@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from rlds_bridge.core.errors import ConfigError, DataError, choices, require
+from rlds_bridge.core.errors import ConfigError, DataError, choices
 from rlds_bridge.core.parallel import in_order
 from rlds_bridge.formats.reader import SKIP_HINT, DatasetReader, Shard
 
@@ -43,19 +43,22 @@ class Inputs:
         """For each source's keys, the name that each has in the result. Dropped ones are absent."""
         known = {*also, *(key for own in keys for key in own)}
         for old, new in self.rename.items():
-            require(old in known, f"No source has the key {old!r} to rename or drop. {choices(old, known)}")
+            if old not in known:
+                raise ConfigError(f"No source has the key {old!r} to rename or drop. {choices(old, known)}")
             self.report.notes += [f"{old} is left out, as asked."] * (new is None)
         found = []
         for folder, own in zip(self.folders, keys, strict=True):
             found.append({key: new for key in own if (new := self.rename.get(key, key)) is not None})
             names = list(found[-1].values())
             twice = [name for name in names if names.count(name) > 1]
-            require(not twice, f"Two keys of {folder.path} would both become {twice[:1]}. Drop one of them.")
+            if twice:
+                raise ConfigError(f"Two keys of {folder.path} would both become {twice[:1]}. Drop one of them.")
         return found
 
     def agree(self, facts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         """What all sources have in common. None stands for unknown, and agrees with anything."""
-        lines, common = [], {}
+        lines = []
+        common = {}
         for key in dict.fromkeys(key for own in facts for key in own):
             groups: dict[str, list[DatasetReader]] = {}
             for folder, own in zip(self.folders, facts, strict=True):
@@ -88,7 +91,8 @@ class Inputs:
                     raise DataError(f"{error} {SKIP_HINT}") from None
                 return place, str(error)
 
-        places, report = list(self._places()), self.report
+        places = list(self._places())
+        report = self.report
         for place, result in tqdm(
             in_order(attempt, places, self.workers), "Merging", len(places), unit=" episodes", delay=1
         ):
@@ -100,7 +104,8 @@ class Inputs:
                 continue
             report.written += 1
             yield place, result
-        require(report.written, f"There is no episode to write. {''.join(report.skipped[:1])}".strip())
+        if not report.written:
+            raise ConfigError(f"There is no episode to write. {''.join(report.skipped[:1])}".strip())
 
     def _is_excluded(self, place: Place) -> bool:
         return place.shard.first + place.number in self.excluded[place.source]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rlds_bridge.core.errors import DataError, require
+from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.frames import Frames
 from rlds_bridge.core.quantiles import summarize
 from rlds_bridge.core.text import as_text
@@ -29,13 +29,16 @@ from rlds_bridge.jobs.staging import PROVENANCE
 from rlds_bridge.storage.files import status
 from rlds_bridge.storage.writing import atomic_write
 
-_ROBOT, _MODALITY = "robot_type", "meta/modality.json"
+_ROBOT = "robot_type"
+_MODALITY = "meta/modality.json"
 _RENUMBERED = {feature.name for feature in INDEX_COLUMNS}
 
 
 class RowMerge:
     def __init__(self, inputs: Inputs, format: str, limits: Limits, count_pixels: bool) -> None:
-        self._inputs, self._format, self._limits = inputs, format, limits
+        self._inputs = inputs
+        self._format = format
+        self._limits = limits
         self._folders = [folder for folder in inputs.folders if isinstance(folder, LeRobotReader)]
         stated = [folder.description.features for folder in self._folders]
         dimensions = {name for own in stated for feature in own.values() for name in feature.names or ()}
@@ -53,10 +56,8 @@ class RowMerge:
         for feature in self._features:
             if feature.name in inputs.rename.values():
                 check_name(feature.name)
-            require(
-                format != "lerobot-v2.1" or not feature.depth_unit,
-                f"LeRobot v2.1 has no depth images. Pass --drop {feature.name}, or merge to v3.0.",
-            )
+            if format == "lerobot-v2.1" and feature.depth_unit:
+                raise ConfigError(f"LeRobot v2.1 has no depth images. Pass --drop {feature.name}, or merge to v3.0.")
         self._metadata = metadata_types(entry for folder in self._folders for entry in folder.entries)
         self._metadata |= {
             "source/dataset": ("string", 0),
@@ -72,7 +73,9 @@ class RowMerge:
         self._cameras = CameraStatistics(inputs, self._folders, self._names, count_pixels)
 
     def write(self, root: Path) -> None:
-        inputs, report, fps = self._inputs, self._inputs.report, self._folders[0].description.fps
+        inputs = self._inputs
+        report = self._inputs.report
+        fps = self._folders[0].description.fps
         options: dict[str, Any] = {
             "tasks": list(self._tasks),
             "counted": self._cameras.counted,
@@ -117,9 +120,11 @@ class RowMerge:
         )
 
     def _pack(self, place: Place) -> EncodedEpisode | str:
-        shard, folder = place.shard, self._folders[place.source]
+        shard = place.shard
+        folder = self._folders[place.source]
         assert isinstance(shard, ParquetShard)
-        stored, entry = shard.columns(place.number, structured=True), shard.entries[place.number]
+        stored = shard.columns(place.number, structured=True)
+        entry = shard.entries[place.number]
         if not (count := len(stored["task"])):
             return "it has no rows"
         origin = {"source/dataset": folder.name, "source/split": place.split, "source/episode": place.episode}
@@ -160,7 +165,8 @@ class RowMerge:
 
 
 def _clip(frames: Frames) -> Clip:
-    video, numbers = frames._source, frames._offsets
+    video = frames._source
+    numbers = frames._offsets
     assert isinstance(video, Video)
     if (np.diff(numbers) != 1).any():
         raise DataError(

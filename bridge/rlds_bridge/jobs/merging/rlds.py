@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rlds_bridge.core.errors import DataError, require
+from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.schema import Schema
 from rlds_bridge.core.tree import flatten, nested
 from rlds_bridge.formats.rlds import example
@@ -23,7 +23,9 @@ class RecordMerge:
     """Keys are paths into the steps, or into the episode's metadata."""
 
     def __init__(self, inputs: Inputs, name: str | None, version: str, shard_bytes: int) -> None:
-        self._inputs, self._version, self._shard_bytes = inputs, version, shard_bytes
+        self._inputs = inputs
+        self._version = version
+        self._shard_bytes = shard_bytes
         self._name = name or inputs.folders[0].name
         check_identity(self._name, version)
         specs = [_specs(folder.schema) for folder in inputs.folders]
@@ -43,7 +45,8 @@ class RecordMerge:
         if renamed[0] != specs[0]:
             steps = {_short(key): spec for key, spec in renamed[0].items() if key.startswith(_STEPS)}
             metadata = {key: spec for key, spec in renamed[0].items() if not key.startswith(_STEPS)}
-            require(steps, "That would drop every key of the steps.")
+            if not steps:
+                raise ConfigError("That would drop every key of the steps.")
             self._schema = Schema(nested(steps, "/"), nested(metadata, "/"))
         self._stored = [_stored_keys(f.schema, keys) for f, keys in zip(inputs.folders, self._keys, strict=True)]
 
@@ -60,7 +63,8 @@ class RecordMerge:
         assert isinstance(place.shard, TFRecordShard)
         place.shard.check()
         try:
-            data, keys = place.shard.record(place.number).data, self._stored[place.source]
+            data = place.shard.record(place.number).data
+            keys = self._stored[place.source]
             return example.rekeyed(data, keys) if keys else [data]
         except DataError as error:
             raise DataError(
@@ -72,7 +76,8 @@ class RecordMerge:
             return None
         merged = replace(known[0], rate=self._rate, recovered=recovered, lerobot=None)
         if len(known) == len(self._notes) and all(notes.lerobot for notes in known):
-            origin, keys = known[0].lerobot or {}, {_short(old): _short(new) for old, new in self._keys[0].items()}
+            origin = known[0].lerobot or {}
+            keys = {_short(old): _short(new) for old, new in self._keys[0].items()}
             features = {keys[key]: about for key, about in origin.get("features", {}).items() if key in keys}
             merged = replace(
                 merged, lerobot={**origin, "features": features, "task": keys.get(str(origin.get("task")))}

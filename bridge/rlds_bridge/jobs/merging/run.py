@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from rlds_bridge.core.cpus import usable_cores
-from rlds_bridge.core.errors import choices, require
+from rlds_bridge.core.errors import ConfigError, choices
 from rlds_bridge.formats.exclusions import read_exclusions
 from rlds_bridge.formats.lerobot.layouts import LAYOUTS, Limits
 from rlds_bridge.formats.registry import open_folders
@@ -45,16 +45,19 @@ def merge(
         exclude: The list of bad episodes that `rlds-bridge verify` wrote.
     """
     paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
-    require(paths, "There is no source to merge.")
-    require(workers is None or workers >= 1, f"workers is 1 or more; found {workers}.")
-    require(format is None or format in LAYOUTS, f"There is no format {format!r}. {choices(format, LAYOUTS)}")
-    limits, folders = Limits(data_file_mb, video_file_mb, files_per_chunk), open_folders((p, skip_bad) for p in paths)
+    if not paths:
+        raise ConfigError("There is no source to merge.")
+    if workers is not None and workers < 1:
+        raise ConfigError(f"workers is 1 or more; found {workers}.")
+    if format is not None and format not in LAYOUTS:
+        raise ConfigError(f"There is no format {format!r}. {choices(format, LAYOUTS)}")
+    limits = Limits(data_file_mb, video_file_mb, files_per_chunk)
+    folders = open_folders((p, skip_bad) for p in paths)
     rlds = [folder.path for folder in folders if folder.format == "rlds"]
-    require(
-        len(rlds) in (0, len(folders)),
-        f"Some sources are LeRobot and some RLDS: {list(map(str, rlds))}. Convert one kind first.",
-    )
-    require(not (rlds and format), "RLDS sources give RLDS. Convert the result for another format.")
+    if len(rlds) not in (0, len(folders)):
+        raise ConfigError(f"Some sources are LeRobot and some RLDS: {list(map(str, rlds))}. Convert one kind first.")
+    if rlds and format:
+        raise ConfigError("RLDS sources give RLDS. Convert the result for another format.")
     changes = {**(rename or {}), **dict.fromkeys([drop] if isinstance(drop, str) else drop)}
     inputs = Inputs(folders, changes, read_exclusions(exclude, folders), skip_bad, workers or usable_cores())
     workspace = Staging(output, bool(rlds), [folder.path for folder in folders], None, overwrite)
