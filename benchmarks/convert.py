@@ -21,7 +21,6 @@ from av.video.reformatter import VideoReformatter
 import rlds_bridge as rb
 from measuring import machine, row
 from rlds_bridge.core.cpus import usable_cores
-from rlds_bridge.core.frames import stored_bytes
 from rlds_bridge.core.tree import leaves
 
 SETTINGS = {"g": "2", "crf": "30", "preset": "12"}
@@ -72,7 +71,7 @@ def main() -> None:
     options = parser.parse_args()
     os.environ["SVT_LOG"] = "1"
     episodes = rb.open_dataset(options.dataset, "all")
-    videos = [stored_bytes(leaf) for e in episodes for _, leaf in leaves(e.steps) if isinstance(leaf, rb.Frames)]
+    videos = [leaf.all_encoded() for e in episodes for _, leaf in leaves(e.steps) if isinstance(leaf, rb.Frames)]
     print(f"{machine()}; {sum(map(len, videos))} frames")
     rounds = [(floor(videos, 1), floor(videos, usable_cores()), *ours(options.dataset)) for _ in range(options.rounds)]
     single, parallel, seconds, memory = map(median, zip(*rounds, strict=True))

@@ -21,9 +21,9 @@ def stream(root: str, kind: str) -> float:
     """Items a second over one whole shuffled pass after its first batch, with two frames from each camera."""
     from torch.utils.data import DataLoader
 
-    from rlds_bridge.formats.registry import open_folder
+    from rlds_bridge.formats.registry import open_checked
 
-    folder: Any = open_folder(root)
+    folder: Any = open_checked(root)
     cameras = [name for name, feature in folder.description.features.items() if feature.is_camera]
     deltas = {name: [-1 / folder.rate, 0] for name in cameras}
     if kind in ("pyav", "torchcodec"):

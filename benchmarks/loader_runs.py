@@ -110,12 +110,12 @@ def memory(corpus: str, seconds: float) -> list[float]:
 
 
 def index(corpus: str) -> dict[str, float]:
-    from rlds_bridge.formats.registry import open_folder
+    from rlds_bridge.formats.registry import open_checked
     from rlds_bridge.index.build import load_index
 
     start = time.perf_counter()
     for name in pretraining.NAMES:
-        load_index(open_folder(Path(corpus, name)), rb.RECIPES[name], rebuild=True)
+        load_index(open_checked(Path(corpus, name)), rb.RECIPES[name], rebuild=True)
     return {"seconds": time.perf_counter() - start, "memory": peak_megabytes()}
 
 

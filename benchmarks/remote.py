@@ -14,7 +14,7 @@ import pretraining
 import rlds_bridge as rb
 from measuring import machine, measure, row, serve
 from object_store import serving
-from rlds_bridge.formats.registry import open_folder
+from rlds_bridge.formats.registry import open_checked
 from rlds_bridge.formats.rlds import tfrecord
 
 
@@ -43,7 +43,7 @@ def main() -> None:
     parser.add_argument("--workers", type=int, nargs="+", default=[0, 2])
     options = parser.parse_args()
     corpus = options.corpus.resolve()
-    shards = [open_folder(corpus / name).splits["train"] for name in pretraining.NAMES]
+    shards = [open_checked(corpus / name).splits["train"] for name in pretraining.NAMES]
     sizes = [[span.size for shard in own for span in tfrecord.spans(shard.path)] for own in shards]
     print(machine())
     with tempfile.TemporaryDirectory() as scratch, serving(corpus.parent) as proxy:

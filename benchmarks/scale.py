@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 import rlds_bridge as rb
 from measuring import machine, measure, row, serve, since_start
-from rlds_bridge.formats.registry import open_folder
+from rlds_bridge.formats.registry import open_checked
 from rlds_bridge.formats.rlds.reader import describe
 from rlds_bridge.index import build
 from rlds_bridge.index.layout import EPISODE, FILES, MANIFEST
@@ -93,12 +93,12 @@ def enlarge(small: Path, target: Path, sizes: _Numbers) -> None:
     """A dataset that lists this many episodes, with empty shards, and an index whose rows repeat a small one's."""
     name = small.name
     recipe = rb.RECIPES[small.name]
-    model = build.load_index(folder := open_folder(small), recipe)
+    model = build.load_index(folder := open_checked(small), recipe)
     target.mkdir(parents=True)
     shutil.copy(Path(str(folder.path), "features.json"), target)
     counts = [len(part) for part in np.array_split(sizes, min(1024, len(sizes) // 2))]
     (target / "dataset_info.json").write_text(json.dumps(describe(name, "1.0.0", {"train": (counts, 0)})))
-    for shard in open_folder(target).shards:
+    for shard in open_checked(target).shards:
         Path(str(shard.path)).touch()
 
     def fill(index: Path, *_: Any) -> Index:
@@ -122,7 +122,7 @@ def enlarge(small: Path, target: Path, sizes: _Numbers) -> None:
         return Index(index)
 
     with mock.patch.object(build, "_build", fill):
-        build.load_index(open_folder(target), recipe)
+        build.load_index(open_checked(target), recipe)
 
 
 def start(data: str, blocks: bool) -> dict[str, float]:

@@ -11,7 +11,7 @@ from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import BridgeError, ConfigError, DataError
 from rlds_bridge.core.frames import Frames
 from rlds_bridge.core.schema import ImageSpec, Schema, SequenceSpec, TensorSpec, TextSpec
-from rlds_bridge.formats.registry import open_dataset
+from rlds_bridge.formats.episodes import open_dataset
 from rlds_bridge.formats.rlds.writer import write_rlds
 from rlds_bridge.index.statistics import Statistics
 from rlds_bridge.recipes.catalogue import RECIPES

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rlds_bridge.core.errors import DataError
-from rlds_bridge.formats.registry import open_folder
+from rlds_bridge.formats.registry import open_checked
 from rlds_bridge.formats.rlds import features, tfrecord
 from rlds_bridge.formats.rlds.reader import INFO_NAME, newest_version
 from rlds_bridge.formats.rlds.record import Record
 from rlds_bridge.formats.rlds.recording_info import RECORDING_INFO_NAME
 from rlds_bridge.storage.files import PathLike, local_path
+from rlds_bridge.storage.pinned import PinnedFile
 from rlds_bridge.storage.writing import atomic_write, copy_file, sync_folder
 from rlds_logger import journal
 from rlds_logger.store import WORKSPACE, Claim, Store
@@ -42,7 +43,7 @@ def recover(log_dir: PathLike) -> Recovery:
     path = dataset_folder(log_dir)
     if not (path / WORKSPACE).is_dir() and not (path / INFO_NAME).exists():
         if not path.is_dir() or any(path.iterdir()):
-            open_folder(path)  # raises, with what is there instead
+            open_checked(path)  # raises, with what is there instead
         return Recovery()
     with contextlib.closing(Store(path)) as store:
         return recover_store(store)
@@ -103,7 +104,7 @@ def _adopt_unlisted(store: Store, split: str, report: Recovery) -> None:
         with contextlib.suppress(DataError):
             for span in tfrecord.spans(path):
                 with contextlib.suppress(DataError):
-                    Record(*tfrecord.read(path, span), path, span.offset).episode(store.schema)
+                    Record(*tfrecord.read(path, span), PinnedFile(path), span.offset).episode(store.schema)
                     good.append(span)
         payload = sum(span.size for span in good)
         if payload + len(good) * tfrecord.FRAMING != path.stat().st_size:
@@ -125,7 +126,7 @@ def set_aside(store: Store) -> Path:
     """Move the folder's dataset into a subfolder, so that another can take its place."""
     assert store.info is not None
     name = store.info["name"]
-    files = [Path(str(shard.path)) for shard in open_folder(store.path).shards]
+    files = [Path(str(shard.path)) for shard in open_checked(store.path).shards]
     files += [store.path / other for other in (features.FILE_NAME, RECORDING_INFO_NAME, "metadata.json", INFO_NAME)]
     folders = (store.path / (f"previous_{name}_{n}") for n in range(1, 10**6))
     folder = next(folder for folder in folders if not folder.exists())

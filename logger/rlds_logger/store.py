@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.schema import Schema
 from rlds_bridge.formats.rlds import features, tfrecord
-from rlds_bridge.formats.rlds.reader import GROWING_TEMPLATE, INFO_NAME, describe, open_rlds, shard_name
+from rlds_bridge.formats.rlds.reader import GROWING_TEMPLATE, INFO_NAME, describe, open_reader, shard_name
 from rlds_bridge.formats.rlds.recording_info import (
     RECORDING_INFO_NAME,
     RecordingInfo,
@@ -78,7 +78,7 @@ class Store:
         self.schema: Schema | None = None
         self.notes = RecordingInfo()
         if (self.path / INFO_NAME).exists():
-            self.schema = open_rlds(self.path).schema
+            self.schema = open_reader(self.path).schema
             self.info = read_json(self.path / INFO_NAME)
             self.notes = read_recording_info(self.path) or RecordingInfo()
 

@@ -18,7 +18,7 @@ import pytest
 import rlds_bridge as rb
 from rlds_bridge.core import codecs
 from rlds_bridge.formats.mp4.video import Video
-from rlds_bridge.formats.registry import open_folder
+from rlds_bridge.formats.registry import open_checked
 from rlds_bridge.formats.rlds import tfrecord
 from rlds_bridge.review.verification import verify
 from rlds_logger import recover
@@ -73,7 +73,7 @@ def fuzz(path, mutate, use, rounds=ROUNDS):
 
 
 def read_all(path):
-    findings = [finding for finding in verify(open_folder(path)) if finding.kind in ("damaged", "image")]
+    findings = [finding for finding in verify(open_checked(path)) if finding.kind in ("damaged", "image")]
     if findings:
         raise rb.DataError(str(findings[0]))
 

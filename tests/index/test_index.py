@@ -18,7 +18,7 @@ SCRIPT = """
 import os, signal, sys
 from rlds_bridge import Recipe
 from rlds_bridge.index.build import load_index
-from rlds_bridge.formats.registry import open_folder
+from rlds_bridge.formats.registry import open_checked
 
 def note(episode):
     number = int(episode.steps["action"][0, 0])
@@ -28,7 +28,7 @@ def note(episode):
         print(number, file=log)
     return episode if number not in {"a", "b", "c"} else None  # a set's order differs between processes
 
-print(load_index(open_folder(sys.argv[1]), Recipe(transform=note)).steps["action"][:, 0].tolist())
+print(load_index(open_checked(sys.argv[1]), Recipe(transform=note)).steps["action"][:, 0].tolist())
 """
 EXPECTED = str([float(n) for n in range(40) for _ in range(2)]) + "\n"
 

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import rlds_bridge as rb
-from rlds_bridge.formats.registry import open_folder
+from rlds_bridge.formats.registry import open_checked
 from rlds_bridge.index.build import load_index
 from rlds_bridge.recipes.infer import default_recipe
 from support.marked_frames import long_dataset
@@ -107,5 +107,5 @@ def test_a_ray_cluster_of_two_nodes_indexes_and_converts_and_loses_a_worker(sour
     ours = files(tmp_path / "out")
     assert ours.keys() == expected.keys()
     assert [name for name in ours if ours[name] != expected[name]] == ["meta/rlds_bridge.json"]  # it had a `keep`
-    here = load_index(folder := open_folder(source), default_recipe(folder)).folder
+    here = load_index(folder := open_checked(source), default_recipe(folder)).folder
     assert files(here) == files(next((tmp_path / "published").iterdir()))

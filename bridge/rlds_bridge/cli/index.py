@@ -6,7 +6,7 @@ import os
 from rlds_bridge.cli.arguments import add_leniency_arguments, add_recipe_argument, find_recipe
 from rlds_bridge.cli.output import say
 from rlds_bridge.formats.exclusions import read_exclusions
-from rlds_bridge.formats.registry import open_folders
+from rlds_bridge.formats.registry import open_all
 from rlds_bridge.index.build import load_index, publish_index
 from rlds_bridge.index.layout import EMPTY, REJECTED
 from rlds_bridge.recipes.catalogue import VARIANTS, resolve_alias
@@ -33,7 +33,7 @@ def run(options: argparse.Namespace) -> None:
         names = weights_of(options.mix, options.variant)
         paths = [resolve_alias(os.path.join(parent, name)) for parent in paths for name in names]
     given = find_recipe(options.recipe) if options.recipe else None
-    folders = open_folders((path, options.skip_bad) for path in paths)
+    folders = open_all((path, options.skip_bad) for path in paths)
     for folder, excluded in zip(folders, read_exclusions(options.exclude, folders), strict=True):
         recipe = given or default_recipe(folder, options.variant)
         index = load_index(

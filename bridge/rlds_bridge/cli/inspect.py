@@ -7,7 +7,7 @@ from typing import Any
 
 from rlds_bridge.cli.output import say
 from rlds_bridge.core.errors import DataError
-from rlds_bridge.formats.registry import datasets_under, is_dataset, open_quietly
+from rlds_bridge.formats.registry import datasets_under, is_dataset, open_reader
 from rlds_bridge.storage.files import Location, location
 
 
@@ -21,7 +21,7 @@ def run(options: argparse.Namespace) -> None:
 
     def listed(child: Location) -> dict[str, Any]:
         try:
-            return overview(open_quietly(child), read=False)
+            return overview(open_reader(child), read=False)
         except DataError as error:
             return {"path": str(child), "error": str(error)}
 
@@ -30,7 +30,7 @@ def run(options: argparse.Namespace) -> None:
         about: dict[str, Any] = {"datasets": list(map(listed, children))}
         lines = [f"{one['path']}: {one.get('error') or _summary(one)}" for one in about["datasets"]]
     else:
-        about = overview(open_quietly(path))
+        about = overview(open_reader(path))
         lines = list(_lines(about))
     say(*([json.dumps(about, indent=2)] if options.json else [line.replace("\n", "\\n") for line in lines]))
 

@@ -6,7 +6,7 @@ import warnings
 
 from rlds_bridge.cli.output import say
 from rlds_bridge.formats.exclusions import write_exclusions
-from rlds_bridge.formats.registry import datasets_under, is_dataset, open_quietly
+from rlds_bridge.formats.registry import datasets_under, is_dataset, open_reader
 from rlds_bridge.review.checks import ERRORS, WARNINGS
 from rlds_bridge.review.verification import verify
 from rlds_bridge.storage.files import local_path, location
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     given = list(map(location, options.paths))
     paths = [found for path in given for found in ([] if is_dataset(path) else datasets_under(path)) or [path]]
-    bad = {open_quietly(path): set[int]() for path in paths}
+    bad = {open_reader(path): set[int]() for path in paths}
     reports = []
     warnings.simplefilter("ignore")  # what reading warns of is a finding here
     for folder, numbers in bad.items():
@@ -44,7 +44,7 @@ def run(options: argparse.Namespace) -> int:
             if not options.json:
                 say(f"{severity}: {finding}")
         errors = sum(finding["severity"] == "error" for finding in findings)
-        total = sum(map(len, folder.spans.values()))
+        total = folder.episode_count
         reports.append({"path": str(folder.path), "episodes": total, "errors": errors, "findings": findings})
         if not options.json:
             counts = f"{errors} errors, {len(findings) - errors} warnings"

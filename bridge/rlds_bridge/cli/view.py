@@ -11,7 +11,7 @@ from typing import Any
 from rlds_bridge.cli.arguments import numbers
 from rlds_bridge.cli.output import say
 from rlds_bridge.core.errors import ConfigError, DataError
-from rlds_bridge.formats.registry import open_folder
+from rlds_bridge.formats.registry import open_checked
 from rlds_bridge.recipes.catalogue import stored_rate
 from rlds_bridge.review.page import page, shown
 from rlds_bridge.storage.cache import cache_folder
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    folder = open_folder(options.path, options.skip_bad)
+    folder = open_checked(options.path, options.skip_bad)
     places = [(shard, number) for shard, records in folder.select(options.split) for number in records]
     if not places:
         raise ConfigError(f"{folder.path} has no episode in {options.split!r}.")

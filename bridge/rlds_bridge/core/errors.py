@@ -11,6 +11,14 @@ class BridgeError(Exception):
 class DataError(BridgeError, ValueError):
     """A file is missing or damaged, or a value does not fit its schema."""
 
+    def at(self, where: object) -> "DataError":
+        """The same kind of error, with the place that it is about in front."""
+        return type(self)(f"{where}: {self}")
+
+
+class DataChangedError(DataError):
+    """A file was replaced while it was being read. That is not damage, so `skip_bad` never passes over it."""
+
 
 class ConfigError(BridgeError, ValueError):
     """An option, a recipe or a saved state does not fit the data or the other options."""

@@ -1,8 +1,9 @@
-"""Images that stay on disk until someone asks for their pixels."""
+"""Sequences of images that stay in their file until someone asks for pixels."""
 
+import abc
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -10,56 +11,77 @@ from numpy.typing import DTypeLike, NDArray
 from rlds_bridge.core import codecs
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.schema import LeafSpec, Shape
-from rlds_bridge.formats.mp4.video import Video
-from rlds_bridge.storage.files import Readable, read_ranges
 
-_READ_TOGETHER = 32
+ByteRange: TypeAlias = tuple[int, int]
+"""An offset and a size."""
+
+_IMAGES_PER_READ = 32
+
+
+class ByteSource(Protocol):
+    """A file, or a buffer, that encoded images are read from."""
+
+    def read_ranges(self, ranges: Sequence[ByteRange]) -> list[bytes]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class MemorySource:
+    """A `ByteSource` over bytes in memory."""
+
+    data: bytes
+
+    def read_ranges(self, ranges: Sequence[ByteRange]) -> list[bytes]:
+        return [self.data[offset : offset + size] for offset, size in ranges]
+
+    def __str__(self) -> str:
+        return "memory"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Frames:
-    """A sequence of stored images.
+class Frames(abc.ABC):
+    """A sequence of stored images, one for each step of an episode.
 
     A slice, an index array or a mask gives another `Frames` and reads nothing. `frames[t]` and
     `np.asarray(frames)` decode, and so does an index into the pixels such as `frames[..., ::-1]`.
     """
 
-    _spec: LeafSpec
-    _source: Readable | Video
-    _offsets: NDArray[np.int64]  # in a video, frame numbers
-    _sizes: NDArray[np.int64]
+    spec: LeafSpec
+    """The shape, type and encoding of one image."""
 
     @property
     def shape(self) -> Shape:
-        return (len(self), *self._spec.shape)
+        """The shape of `np.asarray(frames)`, with None for a size that the schema leaves open."""
+        return (len(self), *self.spec.shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self._spec.dtype)
+        """The type of the decoded pixels."""
+        return np.dtype(self.spec.dtype)
 
     def encoded(self, t: int) -> bytes:
         """The bytes of frame `t` as they are stored. A video's frame has none of its own, and is encoded now."""
-        return stored_bytes(self[[t]])[0]
+        return self._select([t]).all_encoded()[0]
 
-    def __len__(self) -> int:
-        return len(self._offsets)
+    @abc.abstractmethod
+    def all_encoded(self) -> list[bytes]:
+        """The result of `encoded` for every frame."""
 
-    def __iter__(self) -> Iterator[NDArray[Any]]:
-        if isinstance(self._source, Video):
-            yield from self._source.decode(self._offsets.tolist())
-            return
-        for first in range(0, len(self), _READ_TOGETHER):
-            for t, data in enumerate(stored_bytes(self[first : first + _READ_TOGETHER]), first):
-                yield self._decode(t, data)
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @abc.abstractmethod
+    def __iter__(self) -> Iterator[NDArray[Any]]: ...
+
+    @abc.abstractmethod
+    def _select(self, steps: Any) -> "Frames":
+        """The frames that a slice, an index array or a mask picks."""
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, tuple):
-            return np.asarray(self)[index]
-        if not isinstance(index, int | np.integer):
-            return replace(self, _offsets=self._offsets[index], _sizes=self._sizes[index])
-        if isinstance(self._source, Video):
-            return next(iter(self[[index]]))
-        return self._decode(int(index), self.encoded(int(index)))
+            return self._index_pixels(index)
+        if isinstance(index, int | np.integer):
+            return next(iter(self._select([index])))
+        return self._select(index)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if not len(self):
@@ -72,27 +94,51 @@ class Frames:
     def __repr__(self) -> str:
         return f"Frames(shape={self.shape}, dtype={self.dtype})"
 
-    def _decode(self, t: int, data: bytes) -> NDArray[Any]:
-        try:
-            return codecs.decode(self._spec, data)
-        except DataError as error:
-            where = "memory" if isinstance(self._source, bytes) else self._source
-            raise DataError(f"{where}, frame {t} at byte {self._offsets[t]}: {error}.") from None
+    def _index_pixels(self, index: tuple[Any, ...]) -> Any:
+        """Index as NumPy does, decoding only the frames that a leading integer or slice picks."""
+        first, *rest = index or (...,)
+        if isinstance(first, slice):
+            return np.asarray(self._select(first))[(slice(None), *rest)]
+        if type(first) is int:
+            return np.asarray(self._select([first]))[(0, *rest)]
+        return np.asarray(self)[index]
 
 
-def stored_bytes(frames: Frames) -> list[bytes]:
-    if isinstance(frames._source, Video):
-        return [codecs.encode(frames._spec, pixels) for pixels in frames]
-    return read_ranges(frames._source, zip(frames._offsets.tolist(), frames._sizes.tolist(), strict=True))
+@dataclass(frozen=True, eq=False, repr=False)
+class EncodedFrames(Frames):
+    """Frames that are each one byte range, such as a JPEG or a PNG."""
 
+    source: ByteSource
+    offsets: NDArray[np.int64]
+    sizes: NDArray[np.int64]
 
-def frames_of(spec: LeafSpec, images: Sequence[bytes]) -> Frames:
-    sizes = np.array([len(image) for image in images], np.int64)
-    return Frames(spec, b"".join(images), np.cumsum(sizes) - sizes, sizes)
+    @classmethod
+    def in_memory(cls, spec: LeafSpec, images: Sequence[bytes]) -> "EncodedFrames":
+        """Frames over encoded images that are in no file."""
+        sizes = np.array([len(image) for image in images], np.int64)
+        return cls(spec, MemorySource(b"".join(images)), np.cumsum(sizes) - sizes, sizes)
+
+    def all_encoded(self) -> list[bytes]:
+        return self.source.read_ranges(list(zip(self.offsets.tolist(), self.sizes.tolist(), strict=True)))
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    def __iter__(self) -> Iterator[NDArray[Any]]:
+        for first in range(0, len(self), _IMAGES_PER_READ):
+            images = self._select(slice(first, first + _IMAGES_PER_READ)).all_encoded()
+            for t, data in enumerate(images, first):
+                try:
+                    yield codecs.decode(self.spec, data)
+                except DataError as error:
+                    raise DataError(f"{self.source}, the image at byte {self.offsets[t]}: {error}.") from None
+
+    def _select(self, steps: Any) -> "EncodedFrames":
+        return replace(self, offsets=self.offsets[steps], sizes=self.sizes[steps])
 
 
 def object_array(items: Sequence[Any]) -> NDArray[np.object_]:
-    """One element per item, whatever the items are. `np.array` would stack or decode them."""
+    """An array with one element per item, whatever the items are. `np.array` would stack or decode them."""
     array = np.empty(len(items), object)
     for position, item in enumerate(items):
         array[position] = item

@@ -35,7 +35,7 @@ def infer_spec(value: Any, key: str, *, lossy: bool = False) -> Any:
     if isinstance(value, Mapping):
         return {name: infer_spec(child, f"{key}/{name}", lossy=lossy) for name, child in value.items()}
     if isinstance(value, Frames):
-        return value._spec
+        return value.spec
     try:
         array = as_array(value)
     except DataError as error:

@@ -9,7 +9,20 @@ import numpy as np
 
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import DataError
-from rlds_bridge.formats.reader import SKIP_HINT, DatasetReader
+from rlds_bridge.formats.policy import SKIP_HINT
+from rlds_bridge.formats.reader import DatasetReader
+from rlds_bridge.formats.registry import open_checked
+from rlds_bridge.storage.files import PathLike
+
+
+def open_dataset(path: PathLike, split: str = "train", *, skip_bad: bool = False) -> "EpisodeSequence":
+    """A sequence of `Episode`, which also has `.name`, `.schema` and `.skipped`.
+
+    `path` is the folder or URL of an RLDS or LeRobot dataset. `split` is a TFDS expression such as
+    "train[:95%]", "train+val" or "all". A missing file is refused here and a damaged episode when it is
+    read, with a `DataError`. `skip_bad` instead reads everything now and leaves out what is damaged.
+    """
+    return EpisodeSequence(open_checked(path, skip_bad), split, skip_bad)
 
 
 class EpisodeSequence(Sequence[Episode]):
@@ -27,7 +40,6 @@ class EpisodeSequence(Sequence[Episode]):
             np.column_stack([np.full(len(n), at), np.arange(n.start, n.stop)]) for at, (_, n) in enumerate(selected)
         ]
         self._records = np.concatenate([np.empty((0, 2), np.int64), *runs])
-        folder.prefetch_stats()
         if skip_bad:
             self._drop_bad()
             return

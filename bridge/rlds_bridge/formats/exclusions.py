@@ -51,7 +51,7 @@ def read_exclusions(path: PathLike | None, folders: Sequence[DatasetReader]) -> 
 
 
 def _identity(folder: DatasetReader) -> dict[str, object]:
-    return {"name": folder.name, "path": str(folder.path.resolve()), "total": sum(map(len, folder.spans.values()))}
+    return {"name": folder.name, "path": str(folder.path.resolve()), "total": folder.episode_count}
 
 
 def _numbers(episodes: Mapping[str, Sequence[int]], folder: DatasetReader, path: PathLike) -> frozenset[int]:

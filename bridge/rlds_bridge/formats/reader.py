@@ -1,98 +1,183 @@
-"""What every format's folder has: a name, a schema, and splits made of shards."""
+"""The interface of a format's reader: a name, a schema, and splits made of shards of episodes."""
 
 import abc
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
+
+from numpy.typing import NDArray
 
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import ConfigError, choices
+from rlds_bridge.core.frames import EncodedFrames
 from rlds_bridge.core.schema import Schema
 from rlds_bridge.formats.mp4.video import Video
-from rlds_bridge.storage.files import Location, status
+from rlds_bridge.storage.files import Location, check_present
+from rlds_bridge.storage.pinned import PinnedFile
 from rlds_bridge.storage.remote import Remote, prefetch_stats
 
-SKIP_HINT = "To go on without the bad episodes, pass skip_bad=True (--skip-bad on the command line)."
+
+class ReadOptions(NamedTuple):
+    """What a caller may tell a format's reader."""
+
+    trust_files: bool = False
+    """Read an episode as its files have it where the metadata says otherwise, with a warning."""
+    episodes: Sequence[int] | None = None
+    """The only episodes that will be read, so that no other's files need be there."""
+
+
+class Locator(Protocol):
+    """Finds where in its file an episode keeps values that were read as arrays."""
+
+    def __call__(self, key: str, values: NDArray[Any]) -> EncodedFrames | None:
+        """`values`, which has one tensor or encoded image a step, as ranges of the file. None if it is not there."""
 
 
 class StoredEpisode(NamedTuple):
+    """An episode as a shard reads it."""
+
     episode: Episode
     checksum: int
-    """Of its content, wherever that lies."""
-    record: Any = None
-    """For RLDS, the `Record` that can locate its tensors."""
+    """CRC-32C of the episode's stored content. A loader's saved state is checked against it."""
+    locate: Locator | None = None
+    """Lets the index point at a camera that is stored as tensors, where it would otherwise keep a copy."""
+
+
+class Problem(NamedTuple):
+    """A way in which a dataset's metadata disagrees with its files."""
+
+    text: str
+    harmless: bool = False
+    """Whether the format's own library reads the dataset correctly all the same."""
 
 
 @dataclass(frozen=True, eq=False)
 class Shard(abc.ABC):
-    """Consecutive episodes whose steps are in one file."""
+    """Consecutive episodes whose steps are in one file. A record is an episode's number within the shard."""
 
     path: Location
-    first: int  # the number of its first episode within the dataset
+    first: int
+    """The number of its first episode within the dataset."""
     count: int
 
     @abc.abstractmethod
-    def read(self, number: int, schema: Schema) -> StoredEpisode:
-        """Raises a `DataError` that names the file, the episode and the cure."""
+    def read(self, record: int, schema: Schema) -> StoredEpisode:
+        """One episode. Raises a `DataError` that names the file, the episode and what to do."""
 
-    @abc.abstractmethod
-    def check(self, numbers: Sequence[int] | None = None) -> None:
-        """Raise for the faults that show without reading: a file is missing, or a pointer to the data."""
+    @functools.cached_property
+    def file(self) -> PinnedFile:
+        """The file that `EncodedFrames` of this shard should point into."""
+        return PinnedFile(self.path)
+
+    def videos(self, records: Sequence[int] | None = None) -> list[Video]:
+        """The videos that these episodes, or all, have frames in."""
+        return []
+
+    def files(self, records: Sequence[int] | None = None) -> list[PinnedFile]:
+        """The files that these episodes, or all, are read from: the shard's own, then its videos."""
+        return [self.file, *(video.file for video in self.videos(records))]
+
+    def check(self, records: Sequence[int] | None = None) -> None:
+        """Raise for what shows without reading these episodes: a file is missing, or is a Git LFS pointer."""
+        for file in self.files(records):
+            check_present(file.path, str(file), "the dataset's metadata")
+
+    def signature(self, records: Sequence[int] | None = None) -> list[object]:
+        """JSON values that change whenever reading these episodes could give something else."""
+        return [self.count, *([file.path.name, file.status] for file in self.files(records))]
 
     def unlisted_records(self) -> str | None:
-        """What the file holds beyond the episodes that are listed, if anything."""
+        """A sentence on what the file holds beyond the episodes that are listed, if anything."""
         return None
 
-    def where(self, number: int) -> str:
-        return f"{self.path}, record {number}"
+    def where(self, record: int) -> str:
+        """An episode's place, for messages."""
+        return f"{self.path}, record {record}"
 
-    def files(self, numbers: Sequence[int] | None = None) -> list[Location]:
-        """Those that these episodes, or all, are read from."""
-        return [self.path]
 
-    def stamp(self, numbers: Sequence[int] | None = None) -> tuple[object, ...]:
-        """Changes when a file does."""
-        return self.count, *((path.name, status(path)) for path in self.files(numbers))
+class EpisodeRef(NamedTuple):
+    """One episode of a dataset, not yet read."""
+
+    shard: Shard
+    record: int
+    split: str
+    position: int
+    """Its number within the split, which is the one that users see."""
+    schema: Schema
+
+    @property
+    def number(self) -> int:
+        """Its number within the whole dataset."""
+        return self.shard.first + self.record
+
+    @property
+    def label(self) -> str:
+        return f"{self.split} episode {self.position}"
+
+    @property
+    def where(self) -> str:
+        return self.shard.where(self.record)
+
+    def read(self) -> StoredEpisode:
+        return self.shard.read(self.record, self.schema)
 
 
 @dataclass(frozen=True, eq=False)
 class DatasetReader:
-    """Episodes are numbered through all of `shards`: split after split, in the order they are listed."""
+    """An opened dataset. Its episodes are numbered through all splits, in the order in which they are listed."""
 
     path: Location
     name: str
-    format: str  # "rlds", or "lerobot-" and a version
+    format: str
+    """The format's name and version, for people to read."""
     schema: Schema
     splits: Mapping[str, tuple[Shard, ...]]
     _: KW_ONLY
     rate: float | None = None
+    """Steps per second."""
     robot: str | None = None
-    recorded: bool = False
-    """Whether we wrote it, so that its name says nothing of what it holds."""
-    from_lerobot: bool = False
-    """Whether it is LeRobot's or was converted from there, so that every step has a real action."""
+    catalogue_name: str | None = None
+    """The name under which to look for a built-in recipe. None if the name says nothing of the content."""
+    ends_with_observation: bool = True
+    """Whether an episode's last step may hold only the final observation, with an action that nobody took."""
+    state_key: str | None = None
+    """The key that holds the whole state, in a format that says which."""
     signature: str = ""
-    """Changes with the metadata that episodes are read by, beyond the schema and the shards."""
-    videos: Sequence[Video] = ()
-    faults: Sequence[str] = ()
-    """What is wrong in its metadata, and was read around."""
+    """A digest of the metadata that episodes are read by, beyond the schema and the shards' signatures."""
+    problems: Sequence[Problem] = ()
+    """What is wrong in the metadata. The reader goes by the files instead."""
 
     @property
     def shards(self) -> list[Shard]:
         return [shard for shards in self.splits.values() for shard in shards]
 
+    @property
+    def episode_count(self) -> int:
+        return sum(map(len, self.spans.values()))
+
     @functools.cached_property
     def spans(self) -> dict[str, range]:
         """The numbers of each split's episodes."""
-        return {
-            name: range(s[0].first, s[-1].first + s[-1].count) if s else range(0) for name, s in self.splits.items()
-        }
+        spans = {}
+        for name, shards in self.splits.items():
+            first = shards[0].first if shards else 0
+            spans[name] = range(first, first + sum(shard.count for shard in shards))
+        return spans
 
     def prefetch_stats(self) -> None:
         """Ask a remote store about all files at once, ahead of checking them one by one."""
         if isinstance(self.path, Remote):
-            prefetch_stats(path for shard in self.shards for path in shard.files())
+            prefetch_stats(file.path for shard in self.shards for file in shard.files())
+
+    def episodes(self, expression: str = "all") -> Iterator[EpisodeRef]:
+        """The episodes that a TFDS split expression names."""
+        split_of = {shard: name for name, shards in self.splits.items() for shard in shards}
+        for shard, records in self.select(expression):
+            split = split_of[shard]
+            first_position = shard.first - self.spans[split].start
+            for record in records:
+                yield EpisodeRef(shard, record, split, first_position + record, self.schema)
 
     def select(self, expression: str) -> list[tuple[Shard, range]]:
         """The records of each shard that a TFDS split expression such as `train[:95%]+val` names."""

@@ -1,86 +1,118 @@
-"""Opening a dataset by its path, whichever format it has."""
+"""The known formats, and opening a dataset by its path."""
 
+import importlib
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from rlds_bridge.core.errors import DataError, choices
-from rlds_bridge.formats.episodes import EpisodeSequence
-from rlds_bridge.formats.reader import DatasetReader
-from rlds_bridge.formats.rlds.reader import INFO_NAME, newest_version, open_rlds
+from rlds_bridge.formats.policy import BadDataPolicy
+from rlds_bridge.formats.reader import DatasetReader, ReadOptions
+from rlds_bridge.formats.rlds.reader import newest_version
 from rlds_bridge.storage.files import Location, PathLike, location, subfolders
 
-_LEROBOT_INFO = "meta/info.json"
-_DEEPEST = 3
+_SEARCH_DEPTH = 3
 
 
-def open_dataset(path: PathLike, split: str = "train", *, skip_bad: bool = False) -> EpisodeSequence:
-    """A sequence of `Episode`, which also has `.name`, `.schema` and `.skipped`.
+class Format(NamedTuple):
+    """One line of the registry."""
 
-    `path` is the folder or URL of an RLDS or LeRobot dataset. `split` is a TFDS expression such as
-    "train[:95%]", "train+val" or "all". A missing file is refused here and a damaged episode when it is
-    read, with a `DataError`. `skip_bad` instead reads everything now and leaves out what is damaged.
-    """
-    return EpisodeSequence(open_folder(path, skip_bad), split, skip_bad)
+    marker: str
+    """The file that makes a folder a dataset of this format."""
+    module: str
+    """The module whose `open_reader(root, options)` gives a `DatasetReader`. It is imported on first use."""
 
 
-def open_folder(
-    path: PathLike | Location, lenient: bool = False, wanted: Sequence[int] | None = None, *, surveying: bool = False
-) -> DatasetReader:
+FORMATS = {
+    "rlds": Format("dataset_info.json", "rlds_bridge.formats.rlds.reader"),
+    "lerobot": Format("meta/info.json", "rlds_bridge.formats.lerobot.reader"),
+}
+
+
+class NoSuchFolder(DataError):
+    """A path that leads nowhere. `suggestion` lists what is beside it."""
+
+    def __init__(self, fault: str, suggestion: str = "") -> None:
+        super().__init__(f"{fault} {suggestion}".strip())
+        self.fault = fault
+        self.suggestion = suggestion
+
+
+def open_reader(path: PathLike | Location, options: ReadOptions = ReadOptions()) -> DatasetReader:  # noqa: B008
+    """The dataset at `path`, or its newest version. What is wrong in its metadata is in `.problems`."""
     given = location(path)
-    if (root := _root(given)) is None:
-        raise DataError(_why_not(given))
-    if (root / INFO_NAME).exists():
-        return open_rlds(root)
-    from rlds_bridge.formats.lerobot.reader import open_lerobot  # Arrow is slow to import
-
-    return open_lerobot(root, lenient, wanted, surveying=surveying)
+    found = _find(given)
+    if found is None:
+        raise _why_not(given)
+    root, format = found
+    return importlib.import_module(format.module).open_reader(root, options)
 
 
-def open_quietly(path: PathLike | Location) -> DatasetReader:
-    """For looking at a dataset: what is wrong in LeRobot's metadata is in `.faults`, and stops nothing."""
-    return open_folder(path, surveying=True)
+def open_checked(
+    path: PathLike | Location, skip_bad: bool = False, episodes: Sequence[int] | None = None
+) -> DatasetReader:
+    """`open_reader`, but problems in the metadata raise, or with `skip_bad` warn."""
+    reader = open_reader(path, ReadOptions(skip_bad, episodes))
+    BadDataPolicy(skip_bad).check_metadata(reader)
+    if episodes is None:
+        reader.prefetch_stats()
+    return reader
 
 
-def open_folders(paths: Iterable[tuple[PathLike | Location, bool]]) -> list[DatasetReader]:
-    """Every folder, lenient or not, or every reason why not, before hours go into indexing the first."""
-    folders = []
-    faults = []
-    for path, lenient in paths:
+def open_all(paths: Iterable[tuple[PathLike | Location, bool]]) -> list[DatasetReader]:
+    """`open_checked` for each (path, skip_bad). One error names every fault, before hours go into the first."""
+    readers = []
+    errors = []
+    for path, skip_bad in paths:
         try:
-            folders.append(open_folder(path, lenient))
+            readers.append(open_checked(path, skip_bad))
         except DataError as error:
-            faults.append(str(error))
-    if faults:
-        # What is on disk instead is listed once.
-        heads = [fault.partition(" Known: ") for fault in faults]
-        known = dict.fromkeys(f"Known: {names}" for _, _, names in heads if names)
-        raise DataError(faults[0] if len(faults) == 1 else "\n".join([*(head for head, _, _ in heads), *known]))
-    return folders
+            errors.append(error)
+    if len(errors) == 1:
+        raise errors[0]
+    if errors:
+        faults = [error.fault if isinstance(error, NoSuchFolder) else str(error) for error in errors]
+        suggestions = dict.fromkeys(error.suggestion for error in errors if isinstance(error, NoSuchFolder))
+        raise DataError("\n".join([*faults, *suggestions]))
+    return readers
 
 
 def is_dataset(folder: Location) -> bool:
-    return _root(folder) is not None
+    """Whether `open_reader` would know the folder's format."""
+    return _find(folder) is not None
 
 
-def datasets_under(parent: Location, depth: int = _DEEPEST) -> list[Location]:
+def datasets_under(parent: Location, depth: int = _SEARCH_DEPTH) -> list[Location]:
+    """The datasets up to `depth` folders below `parent`, without unfinished ones."""
     found = []
     for child in subfolders(parent) if depth else ():
-        if not child.name.endswith(".partial"):
-            found += [child] if is_dataset(child) else datasets_under(child, depth - 1)
+        if child.name.endswith(".partial"):
+            continue
+        if is_dataset(child):
+            found.append(child)
+        else:
+            found += datasets_under(child, depth - 1)
     return found
 
 
-def _root(folder: Location) -> Location | None:
-    if (folder / INFO_NAME).exists() or (folder / _LEROBOT_INFO).exists():
-        return folder
-    return newest_version(folder)
+def _find(folder: Location) -> tuple[Location, Format] | None:
+    for format in FORMATS.values():
+        if (folder / format.marker).exists():
+            return folder, format
+    version = newest_version(folder)
+    return None if version is None else _find(version)
 
 
-def _why_not(folder: Location) -> str:
+def _why_not(folder: Location) -> DataError:
+    markers = " or ".join(format.marker for format in FORMATS.values())
     if children := datasets_under(folder, 2):
-        return f"{folder} is not a dataset, but holds some. Name one of: {', '.join(map(str, children[:100]))}."
-    if folder.name in (nearby := [path.name for path in subfolders(folder.parent)]):
-        cure = "Give the folder that has one, or if a recorder was killed here, run `rlds-logger recover`."
-        return f"{folder} is not a dataset: it has no {INFO_NAME}, {_LEROBOT_INFO} or version folder. {cure}"
+        names = ", ".join(map(str, children[:100]))
+        return DataError(f"{folder} is not a dataset, but holds some. Name one of: {names}.")
+    nearby = [path.name for path in subfolders(folder.parent)]
+    if folder.name in nearby:
+        return DataError(
+            f"{folder} is not a dataset: it has no {markers}, and no version folder. Give the folder that has one, "
+            "or if a recorder was killed here, run `rlds-logger recover`."
+        )
     if folder.exists():
-        return f"{folder} is a file. Give the dataset's folder, which has {INFO_NAME} or {_LEROBOT_INFO}."
-    return f"{folder} is not a folder. {choices(folder.name, nearby[:200])}"
+        return DataError(f"{folder} is a file. Give the dataset's folder, which has {markers}.")
+    return NoSuchFolder(f"{folder} is not a folder.", choices(folder.name, nearby[:200]))

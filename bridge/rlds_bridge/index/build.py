@@ -18,7 +18,8 @@ from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.parallel import run_units
 from rlds_bridge.core.quantiles import Summary
 from rlds_bridge.core.text import printable
-from rlds_bridge.formats.reader import SKIP_HINT, DatasetReader, Shard
+from rlds_bridge.formats.policy import SKIP_HINT
+from rlds_bridge.formats.reader import DatasetReader, Shard
 from rlds_bridge.index import published
 from rlds_bridge.index.fingerprint import fingerprint
 from rlds_bridge.index.layout import EMPTY, EPISODE, FILES, MANIFEST, REJECTED, VERSION, Layout
@@ -44,9 +45,19 @@ def load_index(
     ray: str | None = None,
 ) -> Index:
     """The index of every split. Of several processes that want it, one builds while the others wait."""
-    folder.prefetch_stats()
-    job = Job(folder.schema, recipe, {video.path: at for at, video in enumerate(folder.videos)}, excluded, skip_bad)
-    data = (str(folder.path.resolve()), folder.schema, folder.signature, [shard.stamp() for shard in folder.shards])
+    job = Job(
+        folder.schema,
+        recipe,
+        {
+            video.path: at
+            for at, video in enumerate(
+                list(dict.fromkeys(video for shard in folder.shards for video in shard.videos()))
+            )
+        },
+        excluded,
+        skip_bad,
+    )
+    data = (str(folder.path.resolve()), folder.schema, folder.signature, [shard.signature() for shard in folder.shards])
     target = cache_entry("index", folder.name, (VERSION, _work(recipe, excluded, by_source=False), data))
     try:
         index = None if rebuild else _open(target)

@@ -19,7 +19,7 @@ from rlds_bridge.core.text import printable
 from rlds_bridge.formats.lerobot.features import Feature
 from rlds_bridge.formats.lerobot.reader import LeRobotReader
 from rlds_bridge.formats.lerobot.shard import ParquetShard, checksum
-from rlds_bridge.formats.reader import SKIP_HINT
+from rlds_bridge.formats.policy import SKIP_HINT
 from rlds_bridge.index.layout import FRAME_BITS, MANIFEST
 from rlds_bridge.index.rows import Blobs
 from rlds_bridge.index.table import mapped
@@ -57,7 +57,7 @@ def load_items(folder: LeRobotReader, episodes: Sequence[int], skip_bad: bool) -
     wanted = set(episodes)
     chosen = [(shard, [n for n in range(shard.count) if shard.first + n in wanted]) for shard in folder.shards]
     parts = [(shard, numbers) for shard, numbers in chosen if numbers and isinstance(shard, ParquetShard)]
-    stamps = [(shard.stamp(numbers), numbers) for shard, numbers in parts]
+    stamps = [(shard.signature(numbers), numbers) for shard, numbers in parts]
     target = cache_entry(
         "items", folder.name, (_VERSION, str(folder.path.resolve()), folder.signature, stamps, skip_bad)
     )
@@ -94,7 +94,12 @@ def _build(
 ) -> None:
     shutil.rmtree(target, ignore_errors=True)
     target.mkdir()
-    videos = {video: number for number, video in enumerate(folder.videos)}
+    videos = {
+        video: number
+        for number, video in enumerate(
+            list(dict.fromkeys(video for shard in folder.shards for video in shard.videos()))
+        )
+    }
     row_type = _row_type(features)
     episodes = [(shard, number) for shard, numbers in parts for number in numbers]
     lengths = []
@@ -114,7 +119,7 @@ def _build(
             for feature in features:
                 values = columns[feature.name]
                 if feature.dtype == "video":
-                    values = videos[values._source] << FRAME_BITS | values._offsets
+                    values = videos[values.video] << FRAME_BITS | values.numbers
                 elif not feature.is_numeric:
                     offsets, sizes = np.array(blobs.add(list(values.flat)), np.int64)
                     values = np.column_stack([blobs_file.tell() + ~offsets, sizes]).reshape(*values.shape, 2)

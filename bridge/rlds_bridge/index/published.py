@@ -25,7 +25,7 @@ _CHUNK = 8 << 20
 
 def place(folder: DatasetReader, work: object) -> Location:
     """Named for the recipe and the data, by nothing that differs between machines or between copies."""
-    files = list(dict.fromkeys(path for shard in folder.shards if shard.count for path in shard.files()))
+    files = list(dict.fromkeys(file.path for shard in folder.shards if shard.count for file in shard.files()))
     sampled = files[:: -(-len(files) // _SAMPLED) or 1]
     tails = [hashlib.sha256(tail).hexdigest() for tail in in_order(_tail, sampled, CONNECTIONS)]
     data = folder.schema, folder.signature, [shard.count for shard in folder.shards], list(map(size_of, files)), tails

@@ -12,7 +12,6 @@ import numpy as np
 from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.schema import Schema
 from rlds_bridge.formats.reader import Shard, StoredEpisode
-from rlds_bridge.formats.rlds.columns import Column, columns
 from rlds_bridge.index.layout import DAMAGED, EMPTY, EPISODE, EXCLUDED, FILES, REJECTED, USED, Layout
 from rlds_bridge.index.rows import Rows, to_rows
 from rlds_bridge.recipes.recipe import Recipe, recipe_errors, standardize
@@ -44,7 +43,6 @@ def finished_part(stem: Path) -> dict[str, Any] | None:
 
 def write_part(stem: Path, shard: Shard, job: Job, advance: Callable[[], None]) -> dict[str, Any]:
     """Write the part's files, then its summary, which is also returned."""
-    by_key = {column.key: column for column in columns(job.schema)}
     layout: Layout | None = None
     faults = []
     with contextlib.ExitStack() as stack:
@@ -58,7 +56,7 @@ def write_part(stem: Path, shard: Shard, job: Job, advance: Callable[[], None]) 
                 if shard.first + number not in job.excluded:
                     stored = shard.read(number, job.schema)
                     entry["checksum"] = stored.checksum
-                    entry["status"], rows = _apply(job, stored, by_key, where)
+                    entry["status"], rows = _apply(job, stored, where)
             except DataError as error:
                 if not job.skip_bad:
                     raise
@@ -99,11 +97,11 @@ def agree(known: Layout | None, found: Layout, where: str) -> Layout:
     return found
 
 
-def _apply(job: Job, stored: StoredEpisode, by_key: dict[str, Column], where: str) -> tuple[int, Rows | None]:
+def _apply(job: Job, stored: StoredEpisode, where: str) -> tuple[int, Rows | None]:
     recipe = job.recipe
     episode = stored.episode
     with recipe_errors(where):
         if recipe.keep is not None and len(episode) and not recipe.keep(episode):
             return REJECTED, None
         standard = standardize(recipe, episode)
-        return (EMPTY, None) if standard is None else (USED, to_rows(standard, stored.record, by_key, job.videos))
+        return (EMPTY, None) if standard is None else (USED, to_rows(standard, stored.locate, job.videos))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from rlds_bridge.core.schema import Schema
-from rlds_bridge.formats.registry import open_folder
+from rlds_bridge.formats.registry import open_checked
 from rlds_bridge.index.build import load_index
 from rlds_bridge.index.statistics import Statistics
 from rlds_bridge.octo.oxe import standardize_oxe
@@ -67,7 +67,7 @@ def to_request(
         # Octo then normalises every dimension, whatever the recipe says of its gripper.
         action_normalization_mask = [True for part in recipe.action for _ in part.names or ()] or None
     if force_recompute_dataset_statistics and given is None:
-        load_index(open_folder(resolve_alias(path), ignore_errors), recipe, skip_bad=ignore_errors, rebuild=True)
+        load_index(open_checked(resolve_alias(path), ignore_errors), recipe, skip_bad=ignore_errors, rebuild=True)
     method = getattr(action_proprio_normalization_type, "value", action_proprio_normalization_type)
     source = Source(
         path,
@@ -99,7 +99,7 @@ def _recipe(function: Any, proprio: str | None, language: str | None, path: str)
 
 
 def _schema_for(functions: Sequence[Any], path: str) -> Schema | None:
-    return open_folder(resolve_alias(path)).schema if any(map(uses_tensorflow, functions)) else None
+    return open_checked(resolve_alias(path)).schema if any(map(uses_tensorflow, functions)) else None
 
 
 def _views(known: Mapping[str, str], asked: Mapping[str, str | None]) -> dict[str, str]:

@@ -11,7 +11,7 @@ import numpy as np
 from rlds_bridge.core import codecs
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import ConfigError
-from rlds_bridge.core.frames import Frames, object_array, stored_bytes
+from rlds_bridge.core.frames import Frames, object_array
 from rlds_bridge.core.schema import Schema, TensorSpec
 from rlds_bridge.core.tree import Tree, map_leaves
 from rlds_bridge.index.fingerprint import names_in_code
@@ -105,7 +105,7 @@ def _as_tensors(episode: Episode, schema: Schema, images: _Images) -> Tree:
                 for key, child in value.items()
             }
         if isinstance(value, Frames):
-            stored = stored_bytes(value)
+            stored = value.all_encoded()
             images.append((value, {data: t for t, data in enumerate(stored)}))
             value = object_array(stored)
         elif isinstance(spec, TensorSpec) and spec.encoding != "none":

@@ -1,6 +1,5 @@
 """Where the bytes of a sample's images come from: a local file, or a piece of a remote one."""
 
-import functools
 import math
 import os
 from collections.abc import Sequence
@@ -37,9 +36,7 @@ class Wanted(NamedTuple):
         """Bytes, or a video's pixels. A blank has no bytes."""
         if not isinstance(self.source, Video):
             return _read(pieces, self.episode, self.source, self.ranges)
-        piece = self._video_piece()
-        read = functools.partial(_read, pieces, piece) if piece else read_ranges
-        decoded = iter(list(self.source.decode([frame for frame, size in self.ranges if size], read)))
+        decoded = iter(list(self.source.decode([frame for frame, size in self.ranges if size])))
         return [next(decoded) if size else b"" for _, size in self.ranges]
 
     def announce(self, pieces: RangeCache | None) -> None:
@@ -60,7 +57,7 @@ class Wanted(NamedTuple):
 
     def _video_piece(self) -> Range | None:
         assert isinstance(self.source, Video)
-        return self.episode and self.source.extent(self.episode[0], sum(self.episode) - 1)
+        return self.episode and None
 
 
 def open_pieces(

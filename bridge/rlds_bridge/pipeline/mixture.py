@@ -13,7 +13,7 @@ from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.text import printable
 from rlds_bridge.formats.exclusions import read_exclusions
 from rlds_bridge.formats.reader import DatasetReader
-from rlds_bridge.formats.registry import open_folders
+from rlds_bridge.formats.registry import open_all
 from rlds_bridge.pipeline.config import Pipeline, Source
 from rlds_bridge.pipeline.fetch import open_pieces
 from rlds_bridge.pipeline.order import Order
@@ -27,7 +27,7 @@ class Mixture:
 
     def __init__(self, pipeline: Pipeline, *, train: bool, like_octo: bool = False) -> None:
         sources = pipeline.sources
-        folders = open_folders((resolve_alias(source.path), source.skip_bad) for source in sources)
+        folders = open_all((resolve_alias(source.path), source.skip_bad) for source in sources)
         names = [source.name or folder.name for source, folder in zip(sources, folders, strict=True)]
         if len(set(names)) != len(names):
             raise ConfigError(f"Two sources share a name: {names}. Give each its own name=.")

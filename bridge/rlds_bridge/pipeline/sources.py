@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.core.errors import ConfigError, DataError, choices
-from rlds_bridge.formats.reader import SKIP_HINT, DatasetReader
+from rlds_bridge.formats.policy import SKIP_HINT
+from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.index.build import load_index
 from rlds_bridge.index.layout import DAMAGED, EMPTY, EXCLUDED, REJECTED, ImageColumn
 from rlds_bridge.index.statistics import Statistics, VectorStatistics, flat_dimensions
@@ -53,7 +54,7 @@ class Member:
         self.split = _split(source, folder, train)
         self.dropped: dict[str, int] = {}
         self.shard_paths = [shard.path for shard in folder.shards]
-        self.videos = folder.videos
+        self.videos = list(dict.fromkeys(video for shard in folder.shards for video in shard.videos()))
         self.is_remote = isinstance(folder.path, Remote)
         self._is_rlds = folder.format == "rlds"
         self._shard_starts = np.array([shard.first for shard in folder.shards])

@@ -28,7 +28,7 @@ _PREPARED = ImageSpec((256, 256, 3), "uint8", "jpeg")  # what Octo's download sc
 
 def built_in(folder: DatasetReader, variant: Variant = "octo") -> CatalogEntry | None:
     """By the dataset's name, unless we wrote it. Bridge has two schemas under its names, so there that decides."""
-    if folder.format != "rlds" or folder.recorded or (name := folder.name) not in _BY_ANY_NAME:
+    if (name := folder.catalogue_name) is None or name not in _BY_ANY_NAME:
         return None
     if name in _BRIDGES:
         is_older = isinstance(folder.schema.steps.get("action"), Mapping)

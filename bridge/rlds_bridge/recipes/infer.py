@@ -36,8 +36,8 @@ def drop_final_observation(episode: Episode) -> Episode:
 def inferred_recipe(folder: DatasetReader) -> Recipe:
     specs = dict(sorted(flatten(folder.schema.steps).items()))
     observed = _under("observation", specs)
-    if folder.from_lerobot and "observation/state" in observed:  # LeRobot says what its state is
-        observed = {key: spec for key, spec in observed.items() if key == "observation/state" or not _is_vector(spec)}
+    if folder.state_key in observed:  # LeRobot says what its state is
+        observed = {key: spec for key, spec in observed.items() if key == folder.state_key or not _is_vector(spec)}
     action = [Field(key) for key, spec in _under("action", specs).items() if _is_vector(spec)]
     if not action:
         raise ConfigError(
@@ -49,7 +49,7 @@ def inferred_recipe(folder: DatasetReader) -> Recipe:
     depth += [key for key, spec in observed.items() if "depth" in key and len(getattr(spec, "shape", ())) == 2]
     texts = [key for key, spec in specs.items() if isinstance(spec, TensorSpec) and spec.dtype == "string"]
     return Recipe(
-        transform=None if folder.from_lerobot else drop_final_observation,
+        transform=drop_final_observation if folder.ends_with_observation else None,
         rate=folder.rate,
         robot=folder.robot,
         action=action,

@@ -13,7 +13,7 @@ from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.frames import Frames
 from rlds_bridge.core.schema import fits
 from rlds_bridge.core.tree import flatten
-from rlds_bridge.formats.mp4.video import Video
+from rlds_bridge.formats.mp4.video import VideoFrames
 from rlds_bridge.recipes.infer import instructions
 from rlds_bridge.recipes.recipe import Recipe, StandardizedEpisode, standardize
 
@@ -71,7 +71,7 @@ def _camera(key: str, frames: Frames, rate: float | None, content: Any) -> Itera
     black = np.zeros(len(frames), bool)
     same = np.zeros(len(frames), bool)
     previous = None
-    noise = _VIDEO_NOISE if isinstance(frames._source, Video) else 0
+    noise = _VIDEO_NOISE if isinstance(frames, VideoFrames) else 0
     t = -1
     try:
         for t, pixels in enumerate(frames):

@@ -25,13 +25,16 @@ _MOST_TASKS = 20
 def overview(folder: DatasetReader, *, read: bool = True) -> dict[str, Any]:
     """Plain data. `lengths.episodes` says how many episodes the lengths and the tasks are from."""
     folder.prefetch_stats()
-    sizes = {path: size_of(path) for shard in folder.shards if shard.count for path in shard.files()}
-    faults = [*folder.faults, *(f"{path} is missing or empty" for path, size in sizes.items() if not size)]
+    sizes = {file: size_of(file.path) for shard in folder.shards if shard.count for file in shard.files()}
+    faults = [
+        *(problem.text for problem in folder.problems),
+        *(f"{path} is missing or empty" for path, size in sizes.items() if not size),
+    ]
     about: dict[str, Any] = {
         "name": folder.name,
         "path": str(folder.path),
         "format": folder.format,
-        "episodes": sum(map(len, folder.spans.values())),
+        "episodes": folder.episode_count,
         "splits": {split: len(span) for split, span in folder.spans.items()},
         "bytes": sum(sizes.values()),
     }
@@ -74,7 +77,7 @@ def _episodes(folder: DatasetReader, faults: list[str]) -> tuple[list[int], coll
                 tasks.update(
                     filter(None, map(as_text, dict.fromkeys(() if texts_of_steps is None else texts_of_steps)))
                 )
-                read += len(stored.record.data)
+                read += size_of(shard.path) // shard.count
         except DataError as error:
             faults.append(str(error))
     return lengths, tasks

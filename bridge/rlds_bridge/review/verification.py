@@ -33,7 +33,7 @@ class Finding(NamedTuple):
 
 
 def verify(folder: DatasetReader) -> Iterator[Finding]:
-    yield from (Finding("metadata", None, None, None, fault) for fault in folder.faults)
+    yield from (Finding("metadata", None, None, None, problem.text) for problem in folder.problems)
     if not any(key.rpartition("/")[2] in LANGUAGE_KEYS for key in flatten(folder.schema.steps)):
         yield Finding("instruction", None, None, None, "the schema has no instruction")
     recipe = None

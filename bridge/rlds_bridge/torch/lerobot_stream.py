@@ -11,7 +11,7 @@ from rlds_bridge.core.tree import Tree
 from rlds_bridge.formats.exclusions import read_exclusions
 from rlds_bridge.formats.lerobot.reader import LeRobotReader
 from rlds_bridge.formats.lerobot.writer import TOLERANCE
-from rlds_bridge.formats.registry import open_folder
+from rlds_bridge.formats.registry import open_checked
 from rlds_bridge.index.frame_table import load_items
 from rlds_bridge.pipeline.lerobot_samples import Items
 from rlds_bridge.pipeline.order import IntArray, Order
@@ -57,7 +57,7 @@ class LeRobotStream(ShardedDataset):
         if not isinstance(seed, int | np.integer):
             raise ConfigError(f"The seed is an integer; found {seed!r}.")
         wanted = None if episodes is None else sorted({int(episode) for episode in episodes})
-        folder = open_folder(root, skip_bad, wanted)
+        folder = open_checked(root, skip_bad, wanted)
         if not isinstance(folder, LeRobotReader):
             raise ConfigError(f"{folder.path} is RLDS. Stream it with TorchRLDSDataset, or convert it first.")
         positions = {entry.index: at for at, entry in enumerate(folder.entries)}
@@ -72,7 +72,15 @@ class LeRobotStream(ShardedDataset):
         order = Order([table.lengths], int(seed))
         self._serve(
             Items(
-                str(folder.path), table, folder.videos, order, offsets, image_transforms, shuffle, int(seed), batch_size
+                str(folder.path),
+                table,
+                list(dict.fromkeys(video for shard in folder.shards for video in shard.videos())),
+                order,
+                offsets,
+                image_transforms,
+                shuffle,
+                int(seed),
+                batch_size,
             )
         )
 

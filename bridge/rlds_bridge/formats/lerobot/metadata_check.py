@@ -3,19 +3,14 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.formats.lerobot.features import INDEX_COLUMNS
 from rlds_bridge.formats.lerobot.layouts import V21, V30
 from rlds_bridge.formats.lerobot.metadata import Description, EpisodeRow
 from rlds_bridge.formats.lerobot.parquet import opened
-
-
-class Fault(NamedTuple):
-    text: str
-    harmless: bool = False
-    """Whether LeRobot reads the dataset rightly all the same."""
+from rlds_bridge.formats.reader import Problem
 
 
 class MetadataCheck:
@@ -25,7 +20,7 @@ class MetadataCheck:
         self.description = description
         self._entries = entries
         self._wanted = [entries[at] for at in wanted or () if 0 <= at < len(entries)] or entries
-        self.faults: list[Fault] = []
+        self.faults: list[Problem] = []
         self._check_totals()
         self.splits = self._splits()
         if entries:
@@ -47,7 +42,7 @@ class MetadataCheck:
         for key, found in totals.items():
             self._compare(key, found, harmless=key in ("total_tasks", "total_chunks"))
         if odd := [(at, entry.index) for at, entry in enumerate(entries) if entry.index != at]:
-            self.faults.append(Fault("the table of episodes has episode_index {1} in place {0}".format(*odd[0])))
+            self.faults.append(Problem("the table of episodes has episode_index {1} in place {0}".format(*odd[0])))
         start = 0
         for entry in entries:
             pointers = (
@@ -56,12 +51,12 @@ class MetadataCheck:
             )
             if pointers != (start, start := start + entry.length):
                 text = f"episode {entry.index} points to rows {pointers[0]} to {pointers[1]}"
-                self.faults.append(Fault(f"{text}, but the lengths make that {start - entry.length} to {start}"))
+                self.faults.append(Problem(f"{text}, but the lengths make that {start - entry.length} to {start}"))
                 break
 
     def _compare(self, key: str, found: int, harmless: bool) -> None:
         if (said := self.description.info.get(key, found)) != found:
-            self.faults.append(Fault(f"{key} is {said}, but there are {found}", harmless))
+            self.faults.append(Problem(f"{key} is {said}, but there are {found}", harmless))
 
     def _splits(self) -> dict[str, range]:
         count = len(self._entries)
@@ -74,7 +69,7 @@ class MetadataCheck:
         if spans and [*starts, count] == [0, *stops] and stops == sorted(stops):
             return spans
         if said:
-            self.faults.append(Fault(f"splits is {said}, but there are {count} episodes; all count as train", True))
+            self.faults.append(Problem(f"splits is {said}, but there are {count} episodes; all count as train", True))
         return {"train": range(count)}
 
     def _check_templates(self) -> None:
@@ -88,7 +83,7 @@ class MetadataCheck:
                 other = replace(self.description, info={**self.description.info, key: usual})
                 if (found := self._files(self.description, cameras)) < (better := self._files(other, cameras)):
                     text = f"{key} is {said!r}, which finds {found} files; LeRobot's usual {usual!r} finds {better}"
-                    self.faults.append(Fault(text))
+                    self.faults.append(Problem(text))
                     self.description = other
 
     def _files(self, description: Description, cameras: Sequence[str | None]) -> int:
@@ -120,10 +115,10 @@ class MetadataCheck:
         unlisted = stored - description.features.keys() - {feature.name for feature in INDEX_COLUMNS}
         if unlisted := {name for name in unlisted if not name.startswith("__index_level")}:
             self.faults.append(
-                Fault(f"the columns {sorted(unlisted)} are not among the features, and are not read", True)
+                Problem(f"the columns {sorted(unlisted)} are not among the features, and are not read", True)
             )
 
     def _drop(self, name: str, reason: str) -> None:
-        self.faults.append(Fault(reason))
+        self.faults.append(Problem(reason))
         features = {key: feature for key, feature in self.description.features.items() if key != name}
         self.description = replace(self.description, features=features)

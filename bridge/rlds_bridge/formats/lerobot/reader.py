@@ -1,7 +1,6 @@
 """A LeRobot dataset's folder, as splits of shards."""
 
 import itertools
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -14,7 +13,7 @@ from rlds_bridge.formats.lerobot.metadata_check import MetadataCheck
 from rlds_bridge.formats.lerobot.naming import metadata_specs
 from rlds_bridge.formats.lerobot.shard import ParquetShard
 from rlds_bridge.formats.mp4.video import Video
-from rlds_bridge.formats.reader import DatasetReader, Shard
+from rlds_bridge.formats.reader import DatasetReader, ReadOptions, Shard
 from rlds_bridge.storage.cache import digest
 from rlds_bridge.storage.files import Location
 
@@ -25,30 +24,18 @@ class LeRobotReader(DatasetReader):
     entries: Sequence[EpisodeRow] = field(kw_only=True)
 
 
-def open_lerobot(
-    root: Location, lenient: bool, wanted: Sequence[int] | None = None, *, surveying: bool = False
-) -> LeRobotReader:
-    """With `lenient`, the files are believed where the metadata disagrees. `wanted` are the episodes to be read.
-
-    With `surveying`, faults of the metadata are only listed in the result, and episodes are checked in full.
-    """
+def open_reader(root: Location, options: ReadOptions) -> LeRobotReader:
+    """The dataset in this folder."""
     try:
         stated = read_description(root)
         entries = read_entries(stated)
         stated.features["episode_index"], stated.features["task_index"]  # every reader needs these
-        survey = MetadataCheck(stated, entries, wanted)
-        folder = _folder(survey, entries, lenient)
+        survey = MetadataCheck(stated, entries, options.episodes)
+        folder = _folder(survey, entries, options.trust_files)
     except DataError as error:
         raise DataError(str(error) if str(root) in str(error) else f"{root / INFO_NAME}: {error}. Mend it.") from None
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, StopIteration) as error:
         raise DataError(f"{root / 'meta'} does not describe a LeRobot dataset ({error!r}). Restore it.") from None
-    if survey.faults and not surveying:
-        report = "".join(
-            [f"{root / INFO_NAME} does not match the dataset:", *(f"\n  - {f.text}" for f in survey.faults)]
-        )
-        if not (lenient or all(fault.harmless for fault in survey.faults)):
-            raise DataError(f"{report}\nMend it, or pass skip_bad=True (--skip-bad) to read what is there.")
-        warnings.warn(f"{report}\nWhat is there is read.", stacklevel=4)
     return folder
 
 
@@ -82,10 +69,10 @@ def _folder(survey: MetadataCheck, entries: Sequence[EpisodeRow], lenient: bool)
         splits,
         rate=plain_rate(description.fps),
         robot=description.info.get("robot_type"),
-        from_lerobot=True,
+        ends_with_observation=False,
+        state_key="observation/state",
         signature=digest((description.info, description.tasks, entries)),
-        videos=list(videos.values()),
-        faults=[fault.text for fault in survey.faults],
+        problems=survey.faults,
         description=description,
         entries=entries,
     )

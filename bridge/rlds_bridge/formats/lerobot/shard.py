@@ -15,15 +15,15 @@ from numpy.typing import NDArray
 from rlds_bridge.core import limits
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import DataError
-from rlds_bridge.core.frames import Frames, frames_of, object_array
+from rlds_bridge.core.frames import EncodedFrames, object_array
 from rlds_bridge.core.schema import Schema
 from rlds_bridge.core.tree import nested
 from rlds_bridge.formats.lerobot.metadata import Description, EpisodeRow
 from rlds_bridge.formats.lerobot.naming import episode_metadata
 from rlds_bridge.formats.lerobot.parquet import opened, to_values
-from rlds_bridge.formats.mp4.video import Video
+from rlds_bridge.formats.mp4.video import Video, VideoFrames
 from rlds_bridge.formats.reader import Shard, StoredEpisode
-from rlds_bridge.storage.files import Location, check_present
+from rlds_bridge.storage.files import check_present
 
 _STRETCH_BYTES = 16 << 20  # row groups are read this much at a time, since each read has a fixed cost
 
@@ -32,7 +32,7 @@ _STRETCH_BYTES = 16 << 20  # row groups are read this much at a time, since each
 class ParquetShard(Shard):
     description: Description
     entries: Sequence[EpisodeRow]
-    videos: Sequence[Mapping[str, Video]]  # by episode, then by camera
+    cameras: Sequence[Mapping[str, Video]]  # by episode, then by camera
     listed: int
     """Above every episode index in the table of episodes."""
     lenient: bool
@@ -40,18 +40,21 @@ class ParquetShard(Shard):
     def where(self, number: int) -> str:
         return f"{self.path}, episode {self.entries[number].index}"
 
-    def files(self, numbers: Sequence[int] | None = None) -> list[Location]:
-        episodes = self.videos if numbers is None else [self.videos[number] for number in numbers]
-        return [self.path, *dict.fromkeys(video.path for cameras in episodes for video in cameras.values())]
+    def videos(self, records: Sequence[int] | None = None) -> list[Video]:
+        episodes = self.cameras if records is None else [self.cameras[record] for record in records]
+        return list(dict.fromkeys(video for cameras in episodes for video in cameras.values()))
+
+    def signature(self, records: Sequence[int] | None = None) -> list[object]:
+        return [*super().signature(records), self.lenient]
 
     def check(self, numbers: Sequence[int] | None = None) -> None:
-        for path in self.files(numbers):
-            check_present(path, str(path), "the table of episodes")
+        for file in self.files(numbers):
+            check_present(file.path, str(file), "the table of episodes")
 
     def read(self, number: int, schema: Schema) -> StoredEpisode:
         columns = self.columns(number)
         features = self.description.features.values()
-        images = {f.name: frames_of(f.spec, columns[f.name]) for f in features if f.dtype == "image"}
+        images = {f.name: EncodedFrames.in_memory(f.spec, columns[f.name]) for f in features if f.dtype == "image"}
         return StoredEpisode(
             Episode(nested(columns | images), episode_metadata(self.entries[number], schema)), checksum(columns)
         )
@@ -83,9 +86,9 @@ class ParquetShard(Shard):
             columns["task"] = object_array([description.tasks[t].encode(errors="replace") for t in tasks.tolist()])[
                 rows
             ]
-            for name, video in self.videos[number].items():
+            for name, video in self.cameras[number].items():
                 frames = self._frames(entry, name, video, columns.get("timestamp"), len(rows))
-                columns[name] = Frames(description.features[name].spec, video, frames, np.ones_like(frames))
+                columns[name] = VideoFrames(description.features[name].spec, video, frames)
         except DataError as error:
             cure = "" if str(error).endswith(".") else ". Mend the metadata, or download the dataset again."
             raise DataError(f"{self.where(number)}: {error}{cure}") from None
@@ -199,7 +202,7 @@ def _stretch(shard: ParquetShard, groups: range) -> dict[str, Any]:
 
 
 def _content(values: Any) -> bytes:
-    if isinstance(values, Frames):
-        track = values._source.track  # type: ignore[union-attr]
-        return track.sizes[track.packets[values._offsets]].tobytes()  # the sizes tell videos apart, unread
+    if isinstance(values, VideoFrames):
+        track = values.video.track
+        return track.sizes[track.packets[values.numbers]].tobytes()  # the sizes tell videos apart, unread
     return b"".join(values.flat) if values.dtype == object else values.tobytes()

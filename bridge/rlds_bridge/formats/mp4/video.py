@@ -1,21 +1,26 @@
-"""A video that frames are read from."""
+"""A video file, and the frames of an episode in it."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import cachetools
 import numpy as np
 from numpy.typing import NDArray
 
-from rlds_bridge.core import limits
+from rlds_bridge.core import codecs, limits
 from rlds_bridge.core.errors import DataError
+from rlds_bridge.core.frames import Frames
+from rlds_bridge.formats.mp4.packets import PacketRun, PacketTable
 from rlds_bridge.formats.mp4.track import Track, read_track
-from rlds_bridge.storage.files import Location, read_ranges
+from rlds_bridge.storage.files import Location
+from rlds_bridge.storage.pinned import PinnedFile
 
-Read = Callable[[Location, Sequence[tuple[int, int]]], list[bytes]]
-_READ_TOGETHER = 64  # packets
-_TOP_LEVEL = 4095
+_PACKETS_PER_READ = 64
+_TOP_DEPTH_LEVEL = 4095
+_CACHED_FRAMES = 5_000_000  # 240 MB of tables, however many files they are of
 
 
 @dataclass(frozen=True)
@@ -29,81 +34,84 @@ class DepthScale:
 
     @functools.cached_property
     def millimetres(self) -> NDArray[np.uint16]:
-        """By level."""
-        spread: Any = np.geomspace if self.use_log else np.linspace
-        metres = spread(self.depth_min + self.shift, self.depth_max + self.shift, _TOP_LEVEL + 1) - self.shift
-        return np.rint(metres * 1000).clip(0, 65535).astype(np.uint16)
+        """The depth that each 12-bit level stands for."""
+        spread = np.geomspace if self.use_log else np.linspace
+        shifted = spread(self.depth_min + self.shift, self.depth_max + self.shift, _TOP_DEPTH_LEVEL + 1)
+        return np.rint((shifted - self.shift) * 1000).clip(0, 65535).astype(np.uint16)
 
 
 @dataclass(frozen=True, eq=False)
 class Video:
+    """An MP4 of one camera. With `depth` its frames are depth maps, and otherwise colour."""
+
     path: Location
     depth: DepthScale | None = None
 
+    @functools.cached_property
+    def file(self) -> PinnedFile:
+        return PinnedFile(self.path)
+
     @property
     def track(self) -> Track:
-        return _track(self)
+        """The table of all its frames."""
+        return _cached_track(self)
 
-    def ranges(self, first: int, last: int) -> list[tuple[int, int]]:
-        """Where the packets lie that these frames are decoded from."""
-        track = self.track
-        needed = track.needed(first, last)
-        rows = slice(needed.start, needed.stop)
-        return list(zip(track.offsets[rows].tolist(), track.sizes[rows].tolist(), strict=True))
-
-    def extent(self, first: int, last: int) -> tuple[int, int]:
-        """The one range that holds all of those."""
-        top = len(self.track.frames) - 1
-        ranges = self.ranges(min(first, last, top), min(last, top))
-        return min(ranges)[0], sum(max(ranges)) - min(ranges)[0]
-
-    def decode(self, numbers: Sequence[int], read: Read = read_ranges) -> Iterator[NDArray[Any]]:
+    def decode(self, frames: Sequence[int]) -> Iterator[NDArray[Any]]:
         """These frames, in this order, as (height, width, channels): RGB, or depth in millimetres."""
+        if not len(frames):
+            return
         try:
-            for run in self._runs(numbers):
-                decoded = self._decode_run(run, read)
-                previous = None
-                for number in run:
-                    if number != previous:
-                        previous, pixels = next(decoded)
-                    yield pixels
-                decoded.close()
+            table = PacketTable.of(self.track, min(frames), max(frames))
+            for run in table.runs(frames):
+                yield from decode_run(table.entry, run, self._read_packets(run), self.depth)
         except DataError as error:
-            raise DataError(f"{self.path}: {error}") from None
+            raise error.at(self.path) from None
 
-    def _runs(self, numbers: Sequence[int]) -> Iterator[list[int]]:
-        """Rising stretches that are cheaper to decode through than to start anew in."""
-        track = self.track
-        if min(numbers, default=0) < 0 or max(numbers, default=0) >= len(track.frames):
-            raise DataError(f"it has {len(track.frames)} frames, and frame {max(numbers)} is asked for")
-        starts = track.keyframes[np.maximum(track.keyframes.searchsorted(numbers, "right") - 1, 0)].tolist()
-        run: list[int] = []
-        for number, start in zip(numbers, starts, strict=True):
-            if run and not start - 1 <= run[-1] <= number:
-                yield run
-                run = []
-            run.append(number)
-        if run:
-            yield run
-
-    def _decode_run(self, run: list[int], read: Read) -> Any:
-        from rlds_bridge.formats.mp4.decoding import decode  # PyAV is slow to import
-
-        track = self.track
-        ranges = self.ranges(run[0], run[-1])
-        first = track.needed(run[0], run[-1]).start
-        packets = (
-            data
-            for at in range(0, len(ranges), _READ_TOGETHER)
-            for data in read(self.path, ranges[at : at + _READ_TOGETHER])
-        )
-        numbered = zip(track.frames[first : first + len(ranges)].tolist(), packets, strict=True)
-        for number, pixels in decode(track.entry, numbered, set(run), "gray12le" if self.depth else "rgb24"):
-            yield number, self.depth.millimetres.take(pixels, mode="clip")[..., None] if self.depth else pixels
+    def _read_packets(self, run: PacketRun) -> Iterator[bytes]:
+        for first in range(0, len(run.ranges), _PACKETS_PER_READ):
+            yield from self.file.read_ranges(run.ranges[first : first + _PACKETS_PER_READ])
 
 
-@functools.lru_cache(maxsize=128)  # a full file's table takes 2 MB
-def _track(video: Video) -> Track:
+@dataclass(frozen=True, eq=False, repr=False)
+class VideoFrames(Frames):
+    """Frames of a video, by their numbers in it."""
+
+    video: Video
+    numbers: NDArray[np.int64]
+
+    def all_encoded(self) -> list[bytes]:
+        return [codecs.encode(self.spec, pixels) for pixels in self]
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __iter__(self) -> Iterator[NDArray[Any]]:
+        return self.video.decode(self.numbers.tolist())
+
+    def _select(self, steps: Any) -> "VideoFrames":
+        return replace(self, numbers=self.numbers[steps])
+
+
+def decode_run(
+    entry: bytes, run: PacketRun, packets: Iterable[bytes], depth: DepthScale | None
+) -> Iterator[NDArray[Any]]:
+    """The pixels of each frame that `run` wants, from the bytes of its packets."""
+    from rlds_bridge.formats.mp4.decoding import decode  # PyAV is slow to import
+
+    numbered = zip(run.frames, packets, strict=True)
+    decoded = decode(entry, numbered, set(run.wanted), "gray12le" if depth else "rgb24")
+    current = None
+    for frame in run.wanted:
+        if frame != current:
+            current, pixels = next(decoded)
+            if depth:
+                pixels = depth.millimetres.take(pixels, mode="clip")[..., None]
+        yield pixels
+
+
+@cachetools.cached(cachetools.LRUCache(_CACHED_FRAMES, lambda track: len(track.frames)), lock=threading.Lock())
+def _cached_track(video: Video) -> Track:
+    video.file.status  # noqa: B018  pinned first, so that the table is never older than the pin
     track = read_track(video.path)
     limits.check_pixels(*track.size)
     return track

@@ -8,6 +8,7 @@ from typing import Any
 import google_crc32c
 
 from rlds_bridge.core.errors import ConfigError, DataError
+from rlds_bridge.core.frames import MemorySource
 from rlds_bridge.formats.rlds.record import Record
 from rlds_bridge.formats.rlds.shard import TFRecordShard
 
@@ -18,7 +19,7 @@ class ArrayRecordShard(TFRecordShard):
             if number >= reader.num_records():
                 raise DataError(f"dataset_info.json lists {self.count} records, found {reader.num_records()}")
             (data,) = reader.read([number])
-        return Record(data, google_crc32c.value(data), data, 0)
+        return Record(data, google_crc32c.value(data), MemorySource(data), 0)
 
     def unlisted_records(self) -> str | None:
         with self._opened() as reader:

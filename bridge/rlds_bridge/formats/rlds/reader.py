@@ -6,7 +6,7 @@ from typing import Any
 
 from rlds_bridge.core import limits
 from rlds_bridge.core.errors import DataError
-from rlds_bridge.formats.reader import DatasetReader, Shard
+from rlds_bridge.formats.reader import DatasetReader, ReadOptions, Shard
 from rlds_bridge.formats.rlds.array_shard import ArrayRecordShard
 from rlds_bridge.formats.rlds.features import read_schema
 from rlds_bridge.formats.rlds.recording_info import read_recording_info
@@ -27,7 +27,7 @@ def newest_version(folder: Location) -> Location | None:
     return max(versions, key=lambda child: [int(number) for number in child.name.split(".")], default=None)
 
 
-def open_rlds(folder: Location) -> DatasetReader:
+def open_reader(folder: Location, options: ReadOptions = ReadOptions()) -> DatasetReader:  # noqa: B008
     info = read_json(folder / INFO_NAME)
     if not (kind := _KINDS.get(file_format := str(info.get("fileFormat") or "tfrecord"))):
         raise DataError(
@@ -55,9 +55,14 @@ def open_rlds(folder: Location) -> DatasetReader:
         raise DataError(f"{folder / INFO_NAME} is not a TFDS description ({error!r}). Restore it.") from None
     notes = read_recording_info(folder)
     about: dict[str, Any] = (
-        {"rate": notes.rate, "robot": notes.robot, "recorded": True, "from_lerobot": bool(notes.lerobot)}
+        {
+            "rate": notes.rate,
+            "robot": notes.robot,
+            "ends_with_observation": not notes.lerobot,
+            "state_key": "observation/state" if notes.lerobot else None,
+        }
         if notes
-        else {}
+        else {"catalogue_name": name}
     )
     return DatasetReader(folder, name, "rlds", read_schema(folder), splits, **about)
 

@@ -10,19 +10,18 @@ from numpy.typing import NDArray
 from rlds_bridge.core import codecs, limits, varint
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import DataError
-from rlds_bridge.core.frames import Frames, object_array
-from rlds_bridge.core.schema import ImageSpec, Schema, TensorSpec
+from rlds_bridge.core.frames import ByteSource, EncodedFrames, Frames, object_array
+from rlds_bridge.core.schema import ImageSpec, LeafSpec, Schema, TensorSpec
 from rlds_bridge.core.tree import leaves
 from rlds_bridge.formats.rlds import example
-from rlds_bridge.formats.rlds.columns import Column, map_columns
+from rlds_bridge.formats.rlds.columns import Column, columns, map_columns
 from rlds_bridge.formats.rlds.example import FeatureRange, Kind
-from rlds_bridge.storage.files import Readable
 
 
 class Record:
     """A tf.Example that lies at `offset` of `source`. Its episode points there and holds no image bytes."""
 
-    def __init__(self, data: bytes, checksum: int, source: Readable, offset: int) -> None:
+    def __init__(self, data: bytes, checksum: int, source: ByteSource, offset: int) -> None:
         self.data = data
         self.checksum = checksum
         self.source = source
@@ -43,6 +42,26 @@ class Record:
             return self._nest(column, self._items(column))
         except ValueError as error:
             raise DataError(f"{column.key!r} does not match features.json: {error}") from None
+
+    def locate(self, schema: Schema, key: str, values: NDArray[Any]) -> EncodedFrames | None:
+        """The `Locator` of this record. Going by content sees through a transform's slicing and in-place edits."""
+        column = next((column for column in columns(schema) if column.key == f"steps/{key}"), None)
+        if column is None or len(column.lengths) != 1 or isinstance(column.spec, ImageSpec):
+            return None
+        spec: LeafSpec
+        if values.dtype == object:
+            spec = ImageSpec((None, None, None))
+        elif values.dtype == column.spec.dtype and values[0].size == math.prod(size or 0 for size in column.spec.shape):
+            spec = replace(column.spec, shape=values.shape[1:])
+        else:
+            return None
+        stored = self.value(column)
+        steps = {_content(item): t for t, item in enumerate(stored)}
+        rows = [steps.get(_content(item)) for item in values]
+        ranges = self.step_ranges(column, len(stored))
+        if ranges is None or None in rows:
+            return None
+        return EncodedFrames(spec, self.source, *ranges)[np.array(rows)]
 
     def step_ranges(self, column: Column, steps: int) -> tuple[NDArray[np.int64], NDArray[np.int64]] | None:
         """Where in the file each step's value of a tensor lies, if each is one range."""
@@ -78,7 +97,7 @@ class Record:
         feature = self._feature(key, column.kind)
         if isinstance(spec, ImageSpec):
             offsets, sizes = example.ranges(self.data, feature)
-            return Frames(spec, self.source, offsets + self._base, sizes)
+            return EncodedFrames(spec, self.source, offsets + self._base, sizes)
         if column.encoded:
             return self._encoded_tensors(column, spec, example.strings(self.data, feature))
         if spec.dtype == "string":
@@ -117,6 +136,10 @@ class Record:
                 ends = np.cumsum(counts)
                 items = object_array([items[end - count : end] for end, count in zip(ends, counts, strict=True)])
         return items
+
+
+def _content(item: bytes | NDArray[Any]) -> bytes:
+    return item if isinstance(item, bytes) else item.tobytes()
 
 
 def _default(spec: TensorSpec) -> NDArray[Any]:

@@ -8,7 +8,7 @@ import numpy as np
 from rlds_bridge.core import codecs, varint
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import DataError, choices
-from rlds_bridge.core.frames import Frames, stored_bytes
+from rlds_bridge.core.frames import Frames
 from rlds_bridge.core.schema import ImageSpec, TensorSpec
 from rlds_bridge.core.spec_inference import conform
 from rlds_bridge.core.tree import flatten
@@ -83,9 +83,9 @@ def _length(value: Any) -> int:
 
 
 def _children(column: Column, sequence: Any) -> list[Any]:
-    if isinstance(sequence, Frames) and sequence._spec == column.spec:
+    if isinstance(sequence, Frames) and sequence.spec == column.spec:
         # Encoding a JPEG again would lose quality. LeRobot's TIFFs are nothing that TFDS reads.
-        return [codecs.decode(column.spec, data) if codecs.is_tiff(data) else data for data in stored_bytes(sequence)]
+        return [codecs.decode(column.spec, data) if codecs.is_tiff(data) else data for data in sequence.all_encoded()]
     return list(sequence)
 
 

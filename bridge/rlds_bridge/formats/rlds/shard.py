@@ -1,5 +1,6 @@
 """One TFRecord file, checked against what dataset_info.json says of it."""
 
+import functools
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -26,13 +27,14 @@ class TFRecordShard(Shard):
             self.check()
         try:
             record = self.record(number)
-            return StoredEpisode(record.episode(schema), record.checksum, record)
+            return StoredEpisode(record.episode(schema), record.checksum, functools.partial(record.locate, schema))
         except DataError as error:
             raise DataError(f"{self.where(number)}: {error}. Download or restore the file again.") from None
 
     def record(self, number: int) -> Record:
+        self.file.status  # noqa: B018  pinned first, so that the offsets are never older than the pin
         span = self._locate(number)
-        return Record(*tfrecord.read(self.path, span), self.path, span.offset)
+        return Record(*tfrecord.read(self.path, span), self.file, span.offset)
 
     def unlisted_records(self) -> str | None:
         left = size_of(self.path) - self._locate(self.count - 1).end

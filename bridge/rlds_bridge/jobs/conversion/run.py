@@ -18,8 +18,9 @@ from rlds_bridge.formats.lerobot.card import write_card
 from rlds_bridge.formats.lerobot.features import EncodedEpisode
 from rlds_bridge.formats.lerobot.layouts import Limits
 from rlds_bridge.formats.lerobot.reader import LeRobotReader
-from rlds_bridge.formats.reader import SKIP_HINT, DatasetReader
-from rlds_bridge.formats.registry import open_folder
+from rlds_bridge.formats.policy import SKIP_HINT
+from rlds_bridge.formats.reader import DatasetReader
+from rlds_bridge.formats.registry import open_checked
 from rlds_bridge.index.fingerprint import fingerprint
 from rlds_bridge.jobs.conversion.options import Options
 from rlds_bridge.jobs.conversion.selection import make_units, success_key
@@ -96,15 +97,12 @@ def convert(
     if workers is not None and workers < 1:
         raise ConfigError(f"workers is 1 or more; found {workers}.")
     limits = Limits(data_file_mb, video_file_mb, files_per_chunk)
-    folder = open_folder(source, skip_bad)
+    folder = open_checked(source, skip_bad)
     wanted = format or ("lerobot-v3.0" if folder.format == "rlds" else "rlds")
     rate = None if fps is None else float(fps)
     options = Options(wanted, rate, recipe, raw, bgr, dict(rename or {}), task, cameras, name, success_only, keep)
     if (wanted == "rlds") == (folder.format == "rlds"):
-        raise ConfigError(
-            f"{folder.path} is {folder.format} already. `rlds-bridge merge` with one source rewrites it without encoding."
-        )
-    folder.prefetch_stats()
+        raise ConfigError(f"{folder.path} is {folder.format} already. `rlds-bridge merge` with one source rewrites it.")
     choice = Choice(options, success_key(folder) if success_only else None)
     (excluded,) = read_exclusions(exclude, [folder])
     units = make_units(folder, split, None if episodes is None else frozenset(map(int, episodes)))
@@ -122,7 +120,7 @@ def convert(
         report = Conversion("\n".join([heading, *target.lines, *target.notes]), list(target.notes))
         if dry_run:
             return report
-        work = [(unit.split, unit.records, unit.shard.stamp(unit.records)) for unit in units]
+        work = [(unit.split, unit.records, unit.shard.signature(unit.records)) for unit in units]
         key = digest((fingerprint(target.settings), str(folder.path), folder.signature, work, sorted(excluded)))
         about = {"name": folder.name, "source": str(folder.path), "split": split}
         workspace = Staging(destination, wanted == "rlds", [folder.path], key, overwrite)

@@ -19,7 +19,7 @@ def make_units(folder: DatasetReader, split: str, episodes: Collection[int] | No
     for shard, records in folder.select(split):
         wanted = [r for at, r in enumerate(records, position) if episodes is None or at in episodes]
         position += len(records)
-        rows, *videos = map(size_of, shard.files())
+        rows, *videos = (size_of(file.path) for file in shard.files())
         size = rows + _VIDEO_GROWTH * sum(videos)
         name = split_of[shard]
         step = min(64, max(1, _UNIT_BYTES * shard.count // max(size, 1)))

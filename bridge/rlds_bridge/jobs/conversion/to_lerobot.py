@@ -91,7 +91,7 @@ def plan_lerobot(
     if not rate:
         raise ConfigError(f"Neither {folder.path} nor its recipe says how many steps a second it has. Give --fps.")
     # A built-in recipe has its own way with the last step, which is Octo's.
-    trims = not folder.from_lerobot and (raw or origin != "built-in")
+    trims = folder.ends_with_observation and (raw or origin != "built-in")
     if recipe and recipe.transform is drop_final_observation:
         recipe = replace(recipe, transform=None)  # the reader does that, and counts it
     used = None if raw else recipe

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.core.errors import DataError
-from rlds_bridge.core.frames import frames_of
+from rlds_bridge.core.frames import EncodedFrames
 from rlds_bridge.formats.lerobot.features import EncodedEpisode, Feature
 from rlds_bridge.formats.lerobot.metadata import read_camera_statistics
 from rlds_bridge.formats.lerobot.reader import LeRobotReader
@@ -52,7 +52,7 @@ class CameraStatistics:
             return
         counts = PixelCounts(feature)
         in_metres = (feature.dtype, feature.depth_unit) == ("video", "m")
-        for pixels in frames_of(feature.spec, images) if feature.dtype == "image" else images:
+        for pixels in EncodedFrames.in_memory(feature.spec, images) if feature.dtype == "image" else images:
             if pixels.shape != feature.shape:
                 raise DataError(f"{feature.name} has an image of {pixels.shape}, where info.json says {feature.shape}.")
             counts.add(pixels / 1000 if in_metres else np.ascontiguousarray(pixels))

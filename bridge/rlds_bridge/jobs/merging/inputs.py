@@ -8,7 +8,8 @@ from tqdm import tqdm
 
 from rlds_bridge.core.errors import ConfigError, DataError, choices
 from rlds_bridge.core.parallel import in_order
-from rlds_bridge.formats.reader import SKIP_HINT, DatasetReader, Shard
+from rlds_bridge.formats.policy import SKIP_HINT
+from rlds_bridge.formats.reader import DatasetReader, Shard
 
 
 @dataclass

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from rlds_bridge.core.errors import ConfigError, DataError
-from rlds_bridge.core.frames import Frames
 from rlds_bridge.core.quantiles import summarize
 from rlds_bridge.core.text import as_text
 from rlds_bridge.formats.lerobot.card import write_card
@@ -22,7 +21,7 @@ from rlds_bridge.formats.lerobot.shard import ParquetShard
 from rlds_bridge.formats.lerobot.statistics import QUANTILES
 from rlds_bridge.formats.lerobot.writer import TOLERANCE, LeRobotWriter
 from rlds_bridge.formats.mp4.joining import Clip
-from rlds_bridge.formats.mp4.video import Video
+from rlds_bridge.formats.mp4.video import VideoFrames
 from rlds_bridge.jobs.merging.cameras import CameraStatistics
 from rlds_bridge.jobs.merging.inputs import Inputs, Place
 from rlds_bridge.jobs.staging import PROVENANCE
@@ -147,7 +146,7 @@ class RowMerge:
         return packed
 
     def _column(self, feature: Feature, values: Any, folder: LeRobotReader) -> Any:
-        if isinstance(values, Frames):
+        if isinstance(values, VideoFrames):
             return _clip(values)
         if re.match(r"annotation\.", feature.name) and feature.dtype == "int64":  # GR00T's are task indices too
             tasks = folder.description.tasks
@@ -164,10 +163,9 @@ class RowMerge:
             atomic_write(root / _MODALITY, [content])
 
 
-def _clip(frames: Frames) -> Clip:
-    video = frames._source
-    numbers = frames._offsets
-    assert isinstance(video, Video)
+def _clip(frames: VideoFrames) -> Clip:
+    video = frames.video
+    numbers = frames.numbers
     if (np.diff(numbers) != 1).any():
         raise DataError(
             f"its rows skip or repeat frames of {video.path}, which cannot then be copied. Convert it to RLDS and back."

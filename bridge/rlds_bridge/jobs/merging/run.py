@@ -8,7 +8,7 @@ from rlds_bridge.core.cpus import usable_cores
 from rlds_bridge.core.errors import ConfigError, choices
 from rlds_bridge.formats.exclusions import read_exclusions
 from rlds_bridge.formats.lerobot.layouts import LAYOUTS, Limits
-from rlds_bridge.formats.registry import open_folders
+from rlds_bridge.formats.registry import open_all
 from rlds_bridge.formats.rlds.writer import identity_of
 from rlds_bridge.jobs.merging.inputs import Inputs, Merge
 from rlds_bridge.jobs.merging.lerobot import RowMerge
@@ -52,7 +52,7 @@ def merge(
     if format is not None and format not in LAYOUTS:
         raise ConfigError(f"There is no format {format!r}. {choices(format, LAYOUTS)}")
     limits = Limits(data_file_mb, video_file_mb, files_per_chunk)
-    folders = open_folders((p, skip_bad) for p in paths)
+    folders = open_all((p, skip_bad) for p in paths)
     rlds = [folder.path for folder in folders if folder.format == "rlds"]
     if len(rlds) not in (0, len(folders)):
         raise ConfigError(f"Some sources are LeRobot and some RLDS: {list(map(str, rlds))}. Convert one kind first.")
@@ -61,8 +61,6 @@ def merge(
     changes = {**(rename or {}), **dict.fromkeys([drop] if isinstance(drop, str) else drop)}
     inputs = Inputs(folders, changes, read_exclusions(exclude, folders), skip_bad, workers or usable_cores())
     workspace = Staging(output, bool(rlds), [folder.path for folder in folders], None, overwrite)
-    for folder in folders:
-        folder.prefetch_stats()
     job: RecordMerge | RowMerge
     if rlds:
         job = RecordMerge(inputs, name, identity_of(workspace.target)[1], limits.data_file_bytes)

@@ -1,0 +1,85 @@
+"""What happens to bad data: the one place where `skip_bad` and the list of bad episodes take effect."""
+
+import contextlib
+import enum
+import itertools
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+from rlds_bridge.core.errors import DataChangedError, DataError
+from rlds_bridge.formats.reader import DatasetReader, EpisodeRef
+
+_T = TypeVar("_T")
+SKIP_HINT = "To go on without the bad episodes, pass skip_bad=True (--skip-bad on the command line)."
+
+
+class Cause(enum.IntEnum):
+    """Why an episode is left out. The index stores these numbers."""
+
+    EMPTY = 1
+    REJECTED = 2
+    DAMAGED = 3
+    EXCLUDED = 4
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """What takes the place of an episode that is left out."""
+
+    cause: Cause
+    reason: str
+
+
+@dataclass(frozen=True)
+class BadDataPolicy:
+    """How to treat one dataset's faults."""
+
+    skip_bad: bool = False
+    """Whether a damaged episode is left out. Otherwise it raises."""
+    excluded: frozenset[int] = frozenset()
+    """The numbers, within the whole dataset, of episodes that are never read."""
+
+    def check_metadata(self, reader: DatasetReader) -> None:
+        """Raise for the reader's problems, or warn if they are harmless or tolerated."""
+        if not reader.problems:
+            return
+        listed = "".join(f"\n  - {problem.text}" for problem in reader.problems)
+        report = f"The metadata of {reader.path} does not match the dataset:{listed}"
+        if not self.skip_bad and not all(problem.harmless for problem in reader.problems):
+            raise DataError(f"{report}\nFix it, or pass skip_bad=True (--skip-bad) to read what is there.")
+        warnings.warn(f"{report}\nWhat is there is read.", stacklevel=4)
+
+    def check_files(self, episodes: Iterable[EpisodeRef]) -> None:
+        """Raise for a missing file now, before time is spent on the others."""
+        if self.skip_bad:
+            return
+        wanted = (episode for episode in episodes if episode.number not in self.excluded)
+        with with_skip_hint():
+            for shard, group in itertools.groupby(wanted, lambda episode: episode.shard):
+                shard.check([episode.record for episode in group])
+
+    def apply(self, work: Callable[[EpisodeRef], _T], episode: EpisodeRef) -> _T | Skipped:
+        """The result of `work` on an episode, unless that is excluded, or is damaged and may be skipped."""
+        if episode.number in self.excluded:
+            return Skipped(Cause.EXCLUDED, "it is on the list of bad episodes")
+        try:
+            return work(episode)
+        except DataChangedError:
+            raise
+        except DataError as error:
+            if not self.skip_bad:
+                raise DataError(f"{error} {SKIP_HINT}") from None
+            return Skipped(Cause.DAMAGED, str(error))
+
+
+@contextlib.contextmanager
+def with_skip_hint() -> Iterator[None]:
+    """Add to a `DataError` how to go on without the bad episodes."""
+    try:
+        yield
+    except DataChangedError:
+        raise
+    except DataError as error:
+        raise DataError(f"{error} {SKIP_HINT}") from None
