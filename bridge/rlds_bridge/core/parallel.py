@@ -20,11 +20,11 @@ _MOST_THREADS = 4  # threads start at once, but about a tenth of the work holds 
 
 
 def run_units(
-    job: _Job, units: Mapping[int, Any], workers: int, ray: str | None
+    job: _Job, units: Mapping[int, Any], workers: int, ray: str | None, *, threads_only: bool = False
 ) -> Generator[tuple[int, Any], None, None]:
     """Each unit's number and result, as they finish."""
     count = min(workers, len(units))
-    local = _threads if count <= _MOST_THREADS else _processes
+    local = _threads if threads_only or count <= _MOST_THREADS else _processes
     with local(job, count) if ray is None else _cluster(job, ray) as (submit, capacity):
         waiting = iter(units.items())
         running: dict[Future[Any], int] = {}
