@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rlds_bridge.core.errors import DataError, choices
+from rlds_bridge.core.language import LANGUAGE_KEYS
 from rlds_bridge.core.schema import ImageSpec, Schema, TensorSpec, TextSpec
 from rlds_bridge.core.spec_inference import infer_spec
 from rlds_bridge.formats.rlds.columns import columns
-from rlds_bridge.recipes.infer import LANGUAGE_KEYS
 from rlds_logger.checking import Checker, Value
 
 FLAGS = ("is_first", "is_last", "is_terminal")

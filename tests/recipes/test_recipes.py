@@ -1,13 +1,20 @@
+import dataclasses
 import hashlib
 import json
+import pickle
 
 import numpy as np
 import pytest
 
 import rlds_bridge as rb
 from rlds_bridge import octo
-from rlds_bridge.recipes import fields
+from rlds_bridge.core.errors import DataChangedError
+from rlds_bridge.core.stable_ids import ATTRIBUTE
+from rlds_bridge.recipes import converts
+from rlds_bridge.recipes.catalogue import in_variant
 from rlds_bridge.recipes.mixes import MIXES
+from rlds_bridge.recipes.recipe import recipe_errors
+from rlds_bridge.recipes.transforms import drop_final_observation
 from support.toy_data import SHARED, first_batch, fixture, ids, needs_shared
 
 VIEWS = ("primary", "secondary", "wrist")
@@ -87,10 +94,10 @@ def test_every_recipe_is_complete():
 @pytest.mark.parametrize(
     ("piece", "given", "expected"),
     [
-        (fields.held, [0, 1, 0.05, -1, 0], [1, 0, 0, 1, 1]),
-        (fields.held, [0, -1, 0], [0, 1, 1]),
-        (fields.held, [0, 0], [1, 1]),
-        (fields.settled, [1, 0.7, 0.3, 0, 0.5, 0.99, 0.6, 0.5], [1, 0, 0, 0, 1, 1, 0.5, 0.5]),
+        (converts.rel2abs_gripper, [0, 1, 0.05, -1, 0], [1, 0, 0, 1, 1]),
+        (converts.rel2abs_gripper, [0, -1, 0], [0, 1, 1]),
+        (converts.rel2abs_gripper, [0, 0], [1, 1]),
+        (converts.binarize_gripper, [1, 0.7, 0.3, 0, 0.5, 0.99, 0.6, 0.5], [1, 0, 0, 0, 1, 1, 0.5, 0.5]),
     ],
 )
 def test_grippers(piece, given, expected):
@@ -101,4 +108,61 @@ def test_euler_angles():
     half = np.sqrt(0.5)
     quaternions = [[0, 0, 0, 1], [np.sin(0.2), 0, 0, np.cos(0.2)], [0, 0, half, half], [0, half, 0, half]]
     expected = [[0, 0, 0], [0.4, 0, 0], [0, 0, np.pi / 2], [0, np.pi / 2, 0]]
-    np.testing.assert_allclose(fields.euler_angles(np.array(quaternions, np.float32)), expected, atol=1e-6)
+    np.testing.assert_allclose(converts.euler_angles(np.array(quaternions, np.float32)), expected, atol=1e-6)
+
+
+def code_in(value):
+    """The functions and classes that a recipe's field is made of."""
+    if dataclasses.is_dataclass(value):
+        yield type(value)
+        value = [getattr(value, field.name) for field in dataclasses.fields(value)]
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from code_in(item)
+    elif callable(value):
+        yield value
+
+
+def test_all_code_in_built_in_recipes_has_a_stable_id_of_its_own(tmp_path):
+    (tmp_path / "ranges.json").write_text("{}")
+    recipes = [
+        *rb.RECIPES.values(),
+        *(in_variant(recipe, "openvla") for recipe in rb.RECIPES.values()),
+        rb.droid_recipe(ranges=tmp_path / "ranges.json"),
+        rb.Recipe(transform=drop_final_observation),
+    ]
+    names = [field.name for field in dataclasses.fields(rb.Recipe)]
+    code = set(code_in([getattr(recipe, name) for recipe in recipes for name in names]))
+    # Indexes are keyed by these. One that changes makes every user of it read their data again.
+    assert sorted(vars(one).get(ATTRIBUTE, repr(one)) for one in code) == [
+        "binarize_gripper/1", "clip_and_invert_gripper/1", "clip_gripper/1", "constant/1", "decode_instruction/1",
+        "droid_moving/1", "droid_ranges/1", "droid_succeeded/1", "drop_final_observation/1", "euler_angles/1",
+        "field/1", "invert_byte_gripper/1", "invert_gripper/1", "rel2abs_gripper/1", "relabel_from_states/1",
+        "relabel_joint_deltas/1", "relabel_local_waypoints/1", "rename_depth_key/1", "subsample/1", "succeeded/1",
+    ]  # fmt: skip
+
+
+def test_every_entry_takes_openvlas_form_once():
+    for name, entry in rb.RECIPES.items():
+        converted = in_variant(pickle.loads(pickle.dumps(entry)), "openvla")
+        assert converted == entry.for_openvla(), name
+        assert in_variant(converted, "openvla") == converted, name
+        assert in_variant(entry, "octo") is entry
+
+
+def test_a_variant_leaves_the_users_choices_alone():
+    own = rb.Recipe(state=["observation/state"])
+    assert in_variant(own, "openvla") is own
+
+    changed = in_variant(dataclasses.replace(rb.RECIPES["bridge_dataset"], transform=None), "openvla")
+    assert changed.transform is None
+    assert [name for part in changed.state for name in part.names][-2:] == ["padding", "gripper"]
+
+    joints = rb.droid_recipe("joint_position")
+    assert in_variant(joints, "openvla").state == joints.state
+    assert in_variant(joints, "openvla").language == "language_instruction"
+
+
+def test_data_that_changes_under_a_recipe_is_not_reported_as_damage():
+    with pytest.raises(DataChangedError, match="^episode 3: replaced$"), recipe_errors("episode 3"):
+        raise DataChangedError("replaced")

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import fields, replace
 from types import MappingProxyType
 from typing import Literal, TypeAlias
 
@@ -18,28 +19,51 @@ from rlds_bridge.storage.files import Location, PathLike, location
 
 Variant: TypeAlias = Literal["octo", "openvla"]
 VARIANTS = ("octo", "openvla")
-ENTRIES: Mapping[str, CatalogEntry] = {**SOUP, **OTHERS, **ADDED}
-_BY_ANY_NAME = {name: entry for own, entry in ENTRIES.items() for name in (own, *entry.aliases)}
+ENTRIES: Mapping[str, CatalogEntry] = {
+    name: replace(entry, name=name) for name, entry in {**SOUP, **OTHERS, **ADDED}.items()
+}
+_BY_ANY_NAME = {name: entry for entry in ENTRIES.values() for name in (entry.name, *entry.aliases)}
 RECIPES: Mapping[str, Recipe] = MappingProxyType(_BY_ANY_NAME)
+"""The built-in recipes, by the names of their datasets."""
 
-_BRIDGES = ("bridge_dataset", "bridge_orig", "bridge", "bridge_oxe")
+_BRIDGE_NAMES = ("bridge_dataset", "bridge_orig", "bridge", "bridge_oxe")
 _PREPARED = ImageSpec((256, 256, 3), "uint8", "jpeg")  # what Octo's download script makes of every camera
 
 
-def built_in(folder: DatasetReader, variant: Variant = "octo") -> CatalogEntry | None:
-    """By the dataset's name, unless we wrote it. Bridge has two schemas under its names, so there that decides."""
-    if (name := folder.catalogue_name) is None or name not in _BY_ANY_NAME:
+def built_in(reader: DatasetReader, variant: Variant = "octo") -> CatalogEntry | None:
+    """The catalogue's entry for a dataset, found by the dataset's name. None if there is none."""
+    name = reader.catalogue_name
+    if name is None or name not in _BY_ANY_NAME:
         return None
-    if name in _BRIDGES:
-        is_older = isinstance(folder.schema.steps.get("action"), Mapping)
-        name = "bridge" if is_older else name if name == "bridge_orig" else "bridge_dataset"
-    return _BY_ANY_NAME[name].for_openvla() if variant == "openvla" else _BY_ANY_NAME[name]
+    if name in _BRIDGE_NAMES:  # two schemas go by these names
+        if isinstance(reader.schema.steps.get("action"), Mapping):
+            name = "bridge"
+        elif name != "bridge_orig":
+            name = "bridge_dataset"
+    entry = _BY_ANY_NAME[name]
+    return entry.for_openvla() if variant == "openvla" else entry
 
 
-def stored_rate(folder: DatasetReader) -> float | None:
-    """Steps per second, before any recipe's transform."""
-    entry = built_in(folder)
-    return folder.rate or (entry.stored_rate or entry.rate if entry else None)
+def in_variant(recipe: Recipe, variant: Variant) -> Recipe:
+    """A catalogue's recipe in the form that `variant` asks for. Any other recipe is returned as it is.
+
+    Fields that differ from the catalogue's are the user's choice, and stay.
+    """
+    if variant != "openvla" or not isinstance(recipe, CatalogEntry):
+        return recipe
+    original = ENTRIES[recipe.name]
+    wanted = original.for_openvla()
+    names = [field.name for field in fields(Recipe)]
+    untouched = [name for name in names if getattr(recipe, name) == getattr(original, name)]
+    return replace(recipe, **{name: getattr(wanted, name) for name in untouched})
+
+
+def stored_rate(reader: DatasetReader) -> float | None:
+    """A dataset's steps per second, before any recipe's transform. None if unknown."""
+    entry = built_in(reader)
+    if entry is None:
+        return reader.rate
+    return reader.rate or entry.stored_rate or entry.rate
 
 
 def resolve_alias(path: PathLike) -> Location:
@@ -48,17 +72,20 @@ def resolve_alias(path: PathLike) -> Location:
     if given.name not in _BY_ANY_NAME or is_dataset(given):
         return given
     entry = _BY_ANY_NAME[given.name]
-    same = [name for name, other in _BY_ANY_NAME.items() if other is entry and entry.aliases]
-    for name in [*same, *(_BRIDGES if given.name in _BRIDGES else ())]:
-        if is_dataset(found := given.parent / name):
-            warnings.warn(f"{given} is absent, so {found} is read in its place.", stacklevel=2)
-            return found
+    names = [entry.name, *entry.aliases]
+    if given.name in _BRIDGE_NAMES:
+        names += _BRIDGE_NAMES
+    for name in names:
+        other = given.parent / name
+        if name != given.name and is_dataset(other):
+            warnings.warn(f"{given} is absent, so {other} is read in its place.", stacklevel=2)
+            return other
     return given
 
 
-def bgr_keys(folder: DatasetReader, recipe: Recipe, asked: bool | None) -> frozenset[str]:
-    """The cameras whose red and blue are to be swapped."""
-    if asked is not None:
-        return frozenset((recipe.bgr or recipe.cameras.values()) if asked else ())
-    specs = flatten(folder.schema.steps)
-    return frozenset(key for key in recipe.bgr if specs.get(key) != _PREPARED)
+def bgr_keys(reader: DatasetReader, recipe: Recipe, asked: bool | None) -> frozenset[str]:
+    """The cameras whose red and blue are to be swapped. `asked` is the user's `bgr=`; None leaves it to the recipe."""
+    if asked is None:
+        specs = flatten(reader.schema.steps)
+        return frozenset(key for key in recipe.bgr if specs.get(key) != _PREPARED)
+    return frozenset(recipe.bgr or recipe.cameras.values()) if asked else frozenset()

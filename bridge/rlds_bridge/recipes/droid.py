@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import ConfigError, DataError, choices
+from rlds_bridge.core.stable_ids import stable_id
 from rlds_bridge.core.text import as_text
+from rlds_bridge.recipes.converts import invert_gripper
 from rlds_bridge.recipes.entry import CatalogEntry
-from rlds_bridge.recipes.fields import INSTRUCTION, RPY, XYZ, delta, gripper, inverted, joints
+from rlds_bridge.recipes.fields import INSTRUCTION, RPY, XYZ, delta, gripper, joints
 from rlds_bridge.recipes.recipe import Field, Recipe
 from rlds_bridge.storage.files import PathLike, location, parse_json, read_whole
 
@@ -34,20 +36,27 @@ def droid_recipe(
     success_only: bool = True,
     ranges: PathLike | None = None,
 ) -> Recipe:
-    """In Cartesian spaces the gripper is 1 when open, as in OXE. In joint spaces it is as stored, as in openpi.
+    """A recipe for DROID, with a choice of action, episodes and steps.
 
-    `ranges` is openpi's JSON file of the steps that are not idle. An episode that it lacks has none.
+    Args:
+        action_space: Which of the stored actions to use. In Cartesian spaces the gripper is 1 when open, as in OXE,
+            and the state is the pose. In joint spaces the gripper is as stored, as in openpi, and the state is the
+            joints.
+        success_only: Whether to leave out the episodes that DROID files as failures.
+        ranges: openpi's JSON file of the steps that are not idle. Only those become samples, and none of an
+            episode that the file lacks.
     """
     if action_space not in _SPACES:
         raise ConfigError(f"DROID has no action space {action_space!r}. {choices(action_space, _SPACES)}")
     is_joints = action_space.startswith("joint")
     stored = "action_dict/gripper_position"
-    opening = Field(stored, "gripper_closed") if is_joints else gripper(stored, convert=inverted)
+    opening = Field(stored, "gripper_closed") if is_joints else gripper(stored, convert=invert_gripper)
     return CatalogEntry(
+        name="droid",
         robot="Franka",
         rate=15,
         keep=_succeeded if success_only else None,
-        keep_steps=None if ranges is None else _Ranges.read(ranges),
+        keep_steps=None if ranges is None else _read_ranges(ranges),
         cameras={
             "primary": "observation/exterior_image_1_left",
             "secondary": "observation/exterior_image_2_left",
@@ -63,36 +72,43 @@ def droid_recipe(
     )
 
 
+@stable_id("droid_succeeded")
 def _succeeded(episode: Episode) -> bool:
     return b"success" in episode.metadata["episode_metadata"]["file_path"]
 
 
+@stable_id("droid_moving")
 def _moving(episode: Episode) -> NDArray[np.bool_]:
     return np.asarray(np.abs(episode.steps["action_dict"]["cartesian_velocity"]).max(axis=1) > _IDLE)
 
 
+@stable_id("droid_ranges")
 @dataclass(frozen=True)
-class _Ranges:
+class _InRanges:
+    """A `keep_steps` that keeps the steps which openpi's file lists for an episode."""
+
     content: bytes = field(repr=False)  # not the path, so that editing the file rebuilds the index
 
-    @classmethod
-    def read(cls, path: PathLike) -> "_Ranges":
-        ranges = cls(read_whole(location(path)))
-        for key, spans in vars(ranges).setdefault("_table", parse_json(ranges.content, str(path))).items():
-            pairs = spans if isinstance(spans, list) else [spans]
-            if not all(isinstance(p, list) and list(map(type, p)) == [int, int] and 0 <= p[0] <= p[1] for p in pairs):
-                raise DataError(f"{path}: expected [[start, stop], ...] for {key!r}, found {spans!r:.80}. Mend it.")
-        return ranges
-
     @functools.cached_property
-    def _table(self) -> dict[str, Any]:
+    def table(self) -> dict[str, Any]:
         return parse_json(self.content, "The file of ranges")
 
     def __call__(self, episode: Episode) -> NDArray[np.bool_]:
         about = episode.metadata["episode_metadata"]
+        key = f"{as_text(about['recording_folderpath'])}--{as_text(about['file_path'])}"
         kept = np.zeros(len(episode), bool)
-        for start, stop in self._table.get(
-            f"{as_text(about['recording_folderpath'])}--{as_text(about['file_path'])}", ()
-        ):
+        for start, stop in self.table.get(key, ()):
             kept[start:stop] = True
         return kept
+
+
+def _read_ranges(path: PathLike) -> _InRanges:
+    content = read_whole(location(path))
+    for key, ranges in parse_json(content, str(path)).items():
+        if not isinstance(ranges, list) or not all(map(_is_range, ranges)):
+            raise DataError(f"{path}: expected [[start, stop], ...] for {key!r}, found {ranges!r:.80}. Fix the file.")
+    return _InRanges(content)
+
+
+def _is_range(pair: object) -> bool:
+    return isinstance(pair, list) and list(map(type, pair)) == [int, int] and 0 <= pair[0] <= pair[1]

@@ -4,41 +4,55 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rlds_bridge.recipes.recipe import Constant, Field, Part, Recipe
+from rlds_bridge.recipes.recipe import Constant, Field, Recipe
 
 _OPENVLA_STATE = 8
 
 
 @dataclass(frozen=True, kw_only=True)
 class CatalogEntry(Recipe):
+    """A built-in recipe. The fields that it adds describe the dataset, and change no sample."""
+
+    name: str = field(default="", repr=False, compare=False)
+    """Its name in the catalogue, by which a changed copy is traced to its original."""
     notes: str = field(default="", repr=False)
     """Known defects and surprises."""
     stored_rate: float | None = None
-    """Where the transform lowers the rate."""
+    """Steps per second before the transform, where that lowers the rate."""
     aliases: Sequence[str] = field(default=(), repr=False)
     """Other names that the same data goes by."""
     openvla: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    """What OpenVLA does otherwise, beyond its general rules."""
+    """The fields that OpenVLA sets otherwise, beyond its general rules."""
 
     def for_openvla(self) -> "CatalogEntry":
-        """OpenVLA keeps every instruction, and pads the state to eight dimensions with the gripper last."""
+        """This entry as OpenVLA has it: every instruction is kept, and the state is padded to eight dimensions."""
         general = {"language": self.language or "*language_instruction", "state": _padded(self.state)}
         return replace(self, **{**general, **self.openvla})
 
 
 def padding(count: int) -> Constant:
+    """Dimensions of zeros."""
     return Constant(("padding",) * count)
 
 
-def _padded(state: Sequence[Part]) -> tuple[Part, ...]:
-    if (missing := _OPENVLA_STATE - sum(len(part.names or ()) for part in state)) <= 0:
+def _padded(state: Sequence[Field | Constant]) -> tuple[Field | Constant, ...]:
+    """The state with zeros added up to OpenVLA's width. A gripper at its end stays last."""
+    missing = _OPENVLA_STATE - sum(len(part.names or ()) for part in state)
+    if missing <= 0:
         return tuple(state)
     last = state[-1] if state else None
     if not (isinstance(last, Field) and last.names and last.names[-1].startswith("gripper")):
         return (*state, padding(missing))
-    columns: Any = last.columns
-    if columns is None or isinstance(columns, slice):
-        columns = [((columns and columns.start) or 0) + at for at in range(len(last.names))]
-    *others, gripper = [columns] if isinstance(columns, int) else columns
-    arm = [replace(last, names=last.names[:-1], columns=tuple(others))] if others else []
-    return (*state[:-1], *arm, padding(missing), replace(last, names=last.names[-1:], columns=gripper))
+    *arm_columns, gripper_column = _column_numbers(last.columns, len(last.names))
+    arm = [replace(last, names=last.names[:-1], columns=tuple(arm_columns))] if arm_columns else []
+    gripper = replace(last, names=last.names[-1:], columns=gripper_column)
+    return (*state[:-1], *arm, padding(missing), gripper)
+
+
+def _column_numbers(columns: int | slice | Sequence[int] | None, count: int) -> Sequence[int]:
+    if columns is None:
+        return range(count)
+    if isinstance(columns, slice):
+        start = columns.start or 0
+        return range(start, start + count)
+    return [columns] if isinstance(columns, int) else columns

@@ -3,6 +3,13 @@
 Where Octo leaves an instruction out as uninformative, so does the recipe.
 """
 
+from rlds_bridge.recipes.converts import (
+    clip_and_invert_gripper,
+    clip_gripper,
+    euler_angles,
+    invert_gripper,
+    rel2abs_gripper,
+)
 from rlds_bridge.recipes.entry import CatalogEntry, padding
 from rlds_bridge.recipes.fields import (
     ARM_AND_GRIPPER,
@@ -22,20 +29,15 @@ from rlds_bridge.recipes.fields import (
     TRANSLATION,
     XYZ,
     YPR,
-    clipped,
-    clipped_and_inverted,
     delta,
-    euler_angles,
     gripper,
-    held,
-    inverted,
     joints,
 )
 from rlds_bridge.recipes.recipe import Constant, Field
-from rlds_bridge.recipes.transforms import ReachedMotion, name_depth, succeeded, text_from_codes
+from rlds_bridge.recipes.transforms import RelabelFromStates, decode_instruction, rename_depth_key, succeeded
 
-_RT1_ACTION = (TRANSLATION, ROTATION, gripper(CLOSEDNESS, convert=held))
-_AUSTIN_ACTION = (DELTA_POSE, gripper("action", convert=clipped_and_inverted))
+_RT1_ACTION = (TRANSLATION, ROTATION, gripper(CLOSEDNESS, convert=rel2abs_gripper))
+_AUSTIN_ACTION = (DELTA_POSE, gripper("action", convert=clip_and_invert_gripper))
 _BOTH = tuple(FRONT_AND_WRIST.values())
 
 SOUP = {
@@ -65,13 +67,13 @@ SOUP = {
     "bridge_dataset": CatalogEntry(
         robot="WidowX",
         rate=5,
-        transform=ReachedMotion(),
+        transform=RelabelFromStates(),
         cameras={"primary": "observation/image_0", "secondary": "observation/image_1"},
         action=(DELTA_POSE, gripper("action")),
         state=(Field(STATE, XYZ + RPY + GRIPPER),),
         language=INSTRUCTION,
         notes="The action is the motion between states, so the last step goes.",
-        openvla={"transform": ReachedMotion(first=1)},
+        openvla={"transform": RelabelFromStates(skip_first=1)},
     ),
     "taco_play": CatalogEntry(
         robot="Franka",
@@ -80,7 +82,7 @@ SOUP = {
         depth={"primary": "observation/depth_static", "wrist": "observation/depth_gripper"},
         action=(
             Field("action/rel_actions_world", delta(*XYZ, *RPY), columns=slice(6)),
-            gripper("action/rel_actions_world", convert=clipped),
+            gripper("action/rel_actions_world", convert=clip_gripper),
         ),
         state=(Field("observation/robot_obs", XYZ + RPY + joints(1), columns=(0, 1, 2, 3, 4, 5, 7)),),
         language=OBSERVED_INSTRUCTION,
@@ -97,7 +99,7 @@ SOUP = {
         robot="Jaco 2",
         rate=10,
         cameras={**FRONT, "wrist": "observation/image_wrist"},
-        action=(TRANSLATION, Constant(delta(*RPY)), gripper(CLOSEDNESS, convert=held)),
+        action=(TRANSLATION, Constant(delta(*RPY)), gripper(CLOSEDNESS, convert=rel2abs_gripper)),
         state=(Field("observation/end_effector_cartesian_pos", XYZ + QUATERNION),),
         language=OBSERVED_INSTRUCTION,
         openvla={
@@ -119,7 +121,7 @@ SOUP = {
         robot="Sawyer",
         rate=10,
         cameras={"primary": "observation/front_rgb"},
-        action=(TRANSLATION, ROTATION, gripper(CLOSEDNESS, convert=clipped_and_inverted)),
+        action=(TRANSLATION, ROTATION, gripper(CLOSEDNESS, convert=clip_and_invert_gripper)),
         notes="`is_last` is never set.",
     ),
     "nyu_door_opening_surprising_effectiveness": CatalogEntry(
@@ -132,13 +134,13 @@ SOUP = {
         robot="Franka",
         rate=20,
         cameras={"primary": "observation/agentview_rgb", "wrist": "observation/eye_in_hand_rgb"},
-        action=(TRANSLATION, ROTATION, gripper(CLOSEDNESS, convert=clipped_and_inverted)),
+        action=(TRANSLATION, ROTATION, gripper(CLOSEDNESS, convert=clip_and_invert_gripper)),
         state=(Field("observation/joint_states", joints(7)), Field("observation/gripper_states", GRIPPER)),
     ),
     "berkeley_autolab_ur5": CatalogEntry(
         robot="UR5",
         rate=5,
-        transform=name_depth,
+        transform=rename_depth_key,
         cameras={**FRONT, "wrist": "observation/hand_image"},
         depth={"primary": "observation/depth"},
         action=_RT1_ACTION,
@@ -156,7 +158,7 @@ SOUP = {
     "language_table": CatalogEntry(
         robot="xArm",
         rate=10,
-        transform=text_from_codes,
+        transform=decode_instruction,
         cameras={"primary": "observation/rgb"},
         action=(
             Field("action", delta("x", "y")),
@@ -170,7 +172,7 @@ SOUP = {
         robot="Franka",
         rate=10,
         cameras=FRONT_AND_WRIST,
-        action=(DELTA_POSE, gripper("action", convert=inverted)),
+        action=(DELTA_POSE, gripper("action", convert=invert_gripper)),
         state=(Field(STATE, XYZ + RPY + GRIPPER, columns=(0, 1, 2, 7, 8, 9, -3)),),
         bgr=_BOTH,
     ),
@@ -186,7 +188,7 @@ SOUP = {
         rate=3,
         cameras={**FRONT, "secondary": "observation/image_additional_view"},
         depth={"primary": "observation/depth", "secondary": "observation/depth_additional_view"},
-        action=(Field("action", delta(*XYZ, *RPY), columns=slice(7, 13)), gripper("action", 13, clipped)),
+        action=(Field("action", delta(*XYZ, *RPY), columns=slice(7, 13)), gripper("action", 13, clip_gripper)),
         state=(Field(STATE, XYZ + RPY, columns=slice(7, 13)),),
     ),
     "furniture_bench_dataset_converted_externally_to_rlds": CatalogEntry(
@@ -196,7 +198,7 @@ SOUP = {
         action=(
             Field("action", delta(*XYZ), columns=slice(3)),
             Field("action", delta(*RPY), columns=slice(3, 7), convert=euler_angles),
-            gripper("action", convert=clipped_and_inverted),
+            gripper("action", convert=clip_and_invert_gripper),
         ),
         state=(Field(STATE, XYZ + QUATERNION + GRIPPER, columns=(*range(7), -1)),),
         language=INSTRUCTION,
@@ -230,7 +232,7 @@ SOUP = {
         action=(
             Field("action/future/xyz_residual", delta(*XYZ), columns=slice(3)),
             Field("action/future/axis_angle_residual", delta(*AXIS_ANGLE), columns=slice(3)),
-            gripper("action/future/target_close", 0, inverted),
+            gripper("action/future/target_close", 0, invert_gripper),
         ),
         state=(
             Field("observation/present/xyz", XYZ),
@@ -244,7 +246,7 @@ SOUP = {
         robot="DLR EDAN",
         rate=5,
         cameras=FRONT,
-        action=(Field("action", XYZ + YPR, columns=slice(6)), gripper("action", convert=inverted)),
+        action=(Field("action", XYZ + YPR, columns=slice(6)), gripper("action", convert=invert_gripper)),
         state=(Field(STATE, XYZ + YPR + GRIPPER),),
         language=INSTRUCTION,
         openvla={"state": (Field(STATE, XYZ + YPR + GRIPPER), padding(1))},
@@ -273,7 +275,7 @@ SOUP = {
         robot="Fanuc Mate",
         rate=10,
         cameras=FRONT_AND_WRIST,
-        action=(DELTA_POSE, gripper(STATE, 6, inverted)),
+        action=(DELTA_POSE, gripper(STATE, 6, invert_gripper)),
         state=(Field(STATE, joints(6) + GRIPPER, columns=slice(7)),),
         language=INSTRUCTION,
         bgr=_BOTH,

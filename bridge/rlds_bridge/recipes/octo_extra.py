@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from rlds_bridge.recipes.converts import clip_and_invert_gripper, euler_angles, invert_byte_gripper, invert_gripper
 from rlds_bridge.recipes.entry import CatalogEntry, padding
 from rlds_bridge.recipes.fields import (
     ARM_AND_GRIPPER,
@@ -21,20 +22,17 @@ from rlds_bridge.recipes.fields import (
     TRANSLATION,
     XYZ,
     YPR,
-    clipped_and_inverted,
     delta,
-    euler_angles,
     gripper,
-    inverted,
     joints,
 )
 from rlds_bridge.recipes.recipe import Constant, Field
-from rlds_bridge.recipes.transforms import Every, joint_motion_at_a_third, local_motion_at_a_third
+from rlds_bridge.recipes.transforms import RelabelJointDeltas, RelabelLocalWaypoints, Subsample
 
 _POSE_STATE = (Field(STATE, XYZ + RPY + GRIPPER),)
 _DELTA_ACTION = (DELTA_POSE, gripper("action", 6))
 _TRANSLATION_ACTION = (Field("action", delta(*XYZ), columns=slice(3)), Constant(delta(*RPY)))
-_JOINT_ACTION = (Field("action", delta(*joints(7)), columns=slice(7)), gripper("action", convert=inverted))
+_JOINT_ACTION = (Field("action", delta(*joints(7)), columns=slice(7)), gripper("action", convert=invert_gripper))
 _YPR_ACTION = (Field("action", XYZ + YPR, columns=slice(6)), gripper("action", 6))
 _CLOSED = Field("observation/gripper", "gripper_closed")
 _HAND = {"wrist": "observation/hand_image"}
@@ -71,7 +69,7 @@ _ALOHA = CatalogEntry(
     robot="ALOHA",
     rate=10,
     stored_rate=50,
-    transform=Every(5),
+    transform=Subsample(5),
     cameras={
         "primary": "observation/cam_high",
         "secondary": "observation/cam_low",
@@ -178,7 +176,7 @@ OTHERS = {
         robot="Franka",
         rate=10,
         stored_rate=30,
-        transform=joint_motion_at_a_third,
+        transform=RelabelJointDeltas(stride=3),
         cameras=_HAND,
         action=_JOINT_ACTION,
         state=(Field("observation/joint_pos", joints(7)), _CLOSED),
@@ -275,7 +273,7 @@ OTHERS = {
     ),
     "gnm_dataset": CatalogEntry(
         robot="several, wheeled",
-        transform=local_motion_at_a_third,
+        transform=RelabelLocalWaypoints(stride=3),
         cameras=FRONT,
         action=(Field("action", ("forward", "left")),),
         state=(Field(STATE, ("x", "y", "yaw")),),
@@ -327,7 +325,7 @@ OTHERS = {
             "secondary": "observation/image_right",
             "wrist": "observation/image_wrist",
         },
-        action=(Field("action", joints(7), columns=slice(7)), gripper("action", convert=clipped_and_inverted)),
+        action=(Field("action", joints(7), columns=slice(7)), gripper("action", convert=clip_and_invert_gripper)),
         state=ARM_AND_GRIPPER,
         language=INSTRUCTION,
         aliases=["robo_set"],
@@ -348,7 +346,7 @@ OTHERS = {
     "mujoco_manip": CatalogEntry(
         robot="simulated",
         cameras=FRONT,
-        action=(DELTA_POSE, gripper("action", convert=lambda closed: 1 - closed / 255)),
+        action=(DELTA_POSE, gripper("action", convert=invert_byte_gripper)),
         language=INSTRUCTION,
     ),
 }

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from rlds_bridge.recipes.converts import binarize_gripper, clip_and_invert_gripper
 from rlds_bridge.recipes.droid import droid_recipe
 from rlds_bridge.recipes.entry import CatalogEntry, padding
 from rlds_bridge.recipes.fields import (
@@ -15,16 +16,14 @@ from rlds_bridge.recipes.fields import (
     RPY,
     STATE,
     XYZ,
-    clipped_and_inverted,
     delta,
     gripper,
-    settled,
 )
 from rlds_bridge.recipes.magic_soup import SOUP
 from rlds_bridge.recipes.recipe import Constant, Field
-from rlds_bridge.recipes.transforms import ReachedMotion
+from rlds_bridge.recipes.transforms import RelabelFromStates
 
-_BRIDGE = replace(SOUP["bridge_dataset"], transform=ReachedMotion(first=1), openvla={})
+_BRIDGE = replace(SOUP["bridge_dataset"], transform=RelabelFromStates(skip_first=1), openvla={})
 _DROID = droid_recipe()
 assert isinstance(_DROID, CatalogEntry)
 _GNM = CatalogEntry(
@@ -42,7 +41,7 @@ _TDROID = CatalogEntry(
     rate=5,
     cameras={"primary": "observation/static_image"},
     depth={"primary": "observation/static_depth_image"},
-    action=(DELTA_POSE, gripper("action", convert=settled)),
+    action=(DELTA_POSE, gripper("action", convert=binarize_gripper)),
     state=(
         Field("observation/cartesian_position", XYZ + RPY, columns=slice(6)),
         Field("observation/gripper_position", GRIPPER, columns=-1),
@@ -67,7 +66,7 @@ _LIBERO = CatalogEntry(
     cameras=FRONT_AND_WRIST,
     action=(
         Field("action", delta(*XYZ, *AXIS_ANGLE), columns=slice(6)),
-        gripper("action", convert=clipped_and_inverted),
+        gripper("action", convert=clip_and_invert_gripper),
     ),
     state=_LIBERO_STATE,
     language=INSTRUCTION,

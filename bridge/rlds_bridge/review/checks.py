@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.frames import Frames
+from rlds_bridge.core.language import find_instructions
 from rlds_bridge.core.schema import fits
 from rlds_bridge.core.tree import flatten
 from rlds_bridge.formats.mp4.video import VideoFrames
-from rlds_bridge.recipes.infer import instructions
 from rlds_bridge.recipes.recipe import Recipe, StandardizedEpisode, standardize
 
 ERRORS = ("damaged", "metadata", "image", "nan", "flags")
@@ -60,7 +60,7 @@ def examine(episode: Episode, recipe: Recipe | None, rate: float | None) -> Exam
             content.update(repr(values.tolist()).encode() if values.dtype == object else values.tobytes())
     standard = standardize(recipe, episode) if recipe else None
     flaws += [*_flags(steps, len(episode)), *_gaps(steps, rate), *(_idle(standard, rate) if standard else ())]
-    if (texts := instructions(episode)) is not None and (
+    if (texts := find_instructions(episode.steps)) is not None and (
         blank := [t for t, text in enumerate(texts) if not text.strip()]
     ):
         flaws.append(Flaw("instruction", blank[0], f"{len(blank)} of {len(texts)} steps have no instruction"))

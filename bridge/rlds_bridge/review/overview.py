@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rlds_bridge.core.errors import ConfigError, DataError
+from rlds_bridge.core.language import find_instructions
 from rlds_bridge.core.schema import ImageSpec
 from rlds_bridge.core.text import as_text
 from rlds_bridge.formats.lerobot.reader import LeRobotReader
@@ -13,7 +14,7 @@ from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.formats.rlds.columns import columns
 from rlds_bridge.recipes.catalogue import stored_rate
 from rlds_bridge.recipes.entry import CatalogEntry
-from rlds_bridge.recipes.infer import default_recipe, instructions
+from rlds_bridge.recipes.infer import default_recipe
 from rlds_bridge.recipes.recipe import Field
 from rlds_bridge.storage.files import size_of
 
@@ -73,7 +74,7 @@ def _episodes(folder: DatasetReader, faults: list[str]) -> tuple[list[int], coll
                     return lengths, tasks
                 stored = shard.read(number, folder.schema)
                 lengths.append(len(stored.episode))
-                texts_of_steps = instructions(stored.episode)
+                texts_of_steps = find_instructions(stored.episode.steps)
                 tasks.update(
                     filter(None, map(as_text, dict.fromkeys(() if texts_of_steps is None else texts_of_steps)))
                 )

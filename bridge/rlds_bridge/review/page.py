@@ -12,9 +12,9 @@ import numpy as np
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.frames import Frames
+from rlds_bridge.core.language import find_instructions
 from rlds_bridge.core.text import as_text
 from rlds_bridge.core.tree import flatten
-from rlds_bridge.recipes.infer import instructions
 from rlds_bridge.review.pictures import as_jpeg
 
 _MOST_LINES = 64  # in one plot; a wider value is an embedding
@@ -35,7 +35,7 @@ def page(title: str, episodes: Iterable[dict[str, Any]]) -> Iterator[bytes]:
 
 def shown(label: str, episode: Episode, rate: float | None) -> dict[str, Any]:
     steps = flatten(episode.steps)
-    texts = instructions(episode)
+    texts = find_instructions(episode.steps)
     tasks = [] if texts is None else list(map(as_text, texts))
     cameras = {}
     plots = {}

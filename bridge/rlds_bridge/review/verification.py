@@ -9,12 +9,13 @@ from tqdm import tqdm
 
 from rlds_bridge.core.cpus import usable_cores
 from rlds_bridge.core.errors import ConfigError, DataError
+from rlds_bridge.core.language import instruction_key
 from rlds_bridge.core.parallel import in_order
 from rlds_bridge.core.text import printable
 from rlds_bridge.core.tree import flatten
 from rlds_bridge.formats.reader import DatasetReader, Shard
 from rlds_bridge.recipes.catalogue import stored_rate
-from rlds_bridge.recipes.infer import LANGUAGE_KEYS, inferred_recipe
+from rlds_bridge.recipes.infer import inferred_recipe
 from rlds_bridge.review.checks import Examined, Flaw, examine
 
 
@@ -34,7 +35,7 @@ class Finding(NamedTuple):
 
 def verify(folder: DatasetReader) -> Iterator[Finding]:
     yield from (Finding("metadata", None, None, None, problem.text) for problem in folder.problems)
-    if not any(key.rpartition("/")[2] in LANGUAGE_KEYS for key in flatten(folder.schema.steps)):
+    if instruction_key(flatten(folder.schema.steps)) is None:
         yield Finding("instruction", None, None, None, "the schema has no instruction")
     recipe = None
     rate = stored_rate(folder)

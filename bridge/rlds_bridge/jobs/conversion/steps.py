@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlds_bridge.core.episode import Episode
+from rlds_bridge.core.language import find_instruction_key
 from rlds_bridge.core.text import as_text
 from rlds_bridge.core.tree import flatten
 from rlds_bridge.jobs.conversion.options import Options
-from rlds_bridge.recipes.infer import LANGUAGE_KEYS, drop_final_observation
 from rlds_bridge.recipes.recipe import Recipe, StandardizedEpisode, recipe_errors, standardize
+from rlds_bridge.recipes.transforms import drop_final_observation
 
 ACTION = "<action>"
 STATE = "<state>"
@@ -79,7 +80,7 @@ class Reader:
                 values[DONE] & bool(stored.steps["is_terminal"][-1])
             )
         key = next(iter(standard.language), None) if standard else self.task_key
-        key = key or next((k for name in LANGUAGE_KEYS for k in values if _is_instruction(k, name, values[k])), None)
+        key = key or find_instruction_key(values)
         tasks = [as_text(text) or self.choice.options.task for text in (values[key] if key else [""] * count)]
         return Steps(values, tasks, key, standard, len(episode) < len(stored))
 
@@ -98,9 +99,3 @@ class _Swapped:
 
     def __iter__(self) -> Iterator[Any]:
         return (image[..., ::-1] for image in self.images)
-
-
-def _is_instruction(key: str, name: str, values: Any) -> bool:
-    return (
-        key.rpartition("/")[2] == name and isinstance(values, np.ndarray | list) and isinstance(values[0], str | bytes)
-    )

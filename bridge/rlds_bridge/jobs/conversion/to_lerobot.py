@@ -21,8 +21,9 @@ from rlds_bridge.jobs.conversion.steps import Choice, Reader, Steps
 from rlds_bridge.jobs.conversion.units import Outcome
 from rlds_bridge.recipes.catalogue import bgr_keys
 from rlds_bridge.recipes.entry import CatalogEntry
-from rlds_bridge.recipes.infer import default_recipe, drop_final_observation
+from rlds_bridge.recipes.infer import default_recipe
 from rlds_bridge.recipes.recipe import Recipe
+from rlds_bridge.recipes.transforms import drop_final_observation
 
 
 @dataclass(frozen=True)
