@@ -44,6 +44,7 @@ if TYPE_CHECKING:
         Source,
         oxe_mix,
     )
+    from rlds_bridge.review.demo_data import write_demo_dataset
     from rlds_bridge.review.sheet import contact_sheet
     from rlds_bridge.torch.dataset import TorchRLDSDataset
     from rlds_bridge.torch.lerobot_stream import LeRobotStream
@@ -90,6 +91,7 @@ __all__ = [
     "open_dataset",
     "oxe_mix",
     "resize_image",
+    "write_demo_dataset",
     "write_rlds",
 ]
 
@@ -100,6 +102,7 @@ _SLOW_MODULES = {
     "LeRobotStream": "torch.lerobot_stream",
     "TorchRLDSDataset": "torch.dataset",
     "resize_image": "images.resize",
+    "write_demo_dataset": "review.demo_data",
 }
 
 

@@ -5,18 +5,12 @@ import itertools
 import os
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
-
-import numpy as np
 
 import rlds_bridge as rb
 from rlds_bridge.cli.output import say
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.tree import leaves
-
-_SIDE = 128
-_COLOURS = {"red": (220, 50, 50), "green": (50, 180, 80), "blue": (60, 90, 220)}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +30,7 @@ def run(options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         if options.output is None:
             os.environ["RLDS_BRIDGE_CACHE"] = scratch  # the index is of no use once the data is gone
-        path = rb.write_rlds(options.output or Path(scratch, "reach"), _episodes(20), name="reach")
+        path = rb.write_demo_dataset(options.output or Path(scratch, "reach"))
         say(f"Wrote {len(rb.open_dataset(path))} episodes to {path}")
         _stream(path, options.batches)
 
@@ -49,32 +43,8 @@ def _stream(path: Path, count: int) -> None:
     batches = iter(DataLoader(rb.TorchRLDSDataset(pipeline, batch_size=16), batch_size=None))
     say("Each batch holds:")
     for key, value in leaves(next(batches)):
-        say(
-            f"  {key:42} " + (f"{value[0]!r}, ..." if isinstance(value, list) else f"{list(value.shape)} {value.dtype}")
-        )
+        content = f"{value[0]!r}, ..." if isinstance(value, list) else f"{list(value.shape)} {value.dtype}"
+        say(f"  {key:42} {content}")
     start = time.perf_counter()
     samples = sum(len(batch["action"]) for batch in itertools.islice(batches, count))
     say(f"Streamed {count} batches at {samples / (time.perf_counter() - start):.0f} samples/s.")
-
-
-def _episodes(count: int) -> Iterator[rb.Episode]:
-    """A white dot moves to a coloured one."""
-    rng = np.random.default_rng(0)
-    grid = np.stack(np.meshgrid(*[np.linspace(0, 1, _SIDE)] * 2), axis=-1)
-    for name, colour in itertools.islice(itertools.cycle(_COLOURS.items()), count):
-        start, target = rng.uniform(0.1, 0.9, (2, 2))
-        path = np.linspace(start, target, rng.integers(20, 30), dtype=np.float32)
-        images = np.full((len(path), _SIDE, _SIDE, 3), 40, np.uint8)
-        images[:, np.linalg.norm(grid - target, axis=-1) < 0.08] = colour
-        images[np.linalg.norm(grid - path[:, None, None], axis=-1) < 0.04] = 255
-        t = np.arange(len(path))
-        yield rb.Episode(
-            {
-                "observation": {"image": images, "position": path},
-                "action": np.diff(path, axis=0, append=path[-1:]),
-                "language_instruction": [f"reach the {name} dot"] * len(path),
-                "is_first": t == 0,
-                "is_last": t == t[-1],
-                "is_terminal": t == t[-1],
-            }
-        )
