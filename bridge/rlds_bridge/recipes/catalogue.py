@@ -1,4 +1,8 @@
-"""Every built-in recipe, and which one a folder gets."""
+"""Every built-in recipe, and which one a dataset gets.
+
+An entry gives Octo's values, and so leaves out an instruction that Octo finds uninformative. For a dataset that Octo
+lacks it gives OpenVLA's, but for the padding of the state. `CatalogEntry.for_openvla` gives OpenVLA's throughout.
+"""
 
 import warnings
 from collections.abc import Mapping
@@ -10,17 +14,17 @@ from rlds_bridge.core.schema import ImageSpec
 from rlds_bridge.core.tree import flatten
 from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.formats.registry import is_dataset
+from rlds_bridge.recipes.datasets_a_to_c import A_TO_C
+from rlds_bridge.recipes.datasets_d_to_r import D_TO_R
+from rlds_bridge.recipes.datasets_s_to_z import S_TO_Z
 from rlds_bridge.recipes.entry import CatalogEntry
-from rlds_bridge.recipes.magic_soup import SOUP
-from rlds_bridge.recipes.octo_extra import OTHERS
-from rlds_bridge.recipes.openvla import ADDED
 from rlds_bridge.recipes.recipe import Recipe
 from rlds_bridge.storage.files import Location, PathLike, location
 
 Variant: TypeAlias = Literal["octo", "openvla"]
 VARIANTS = ("octo", "openvla")
 ENTRIES: Mapping[str, CatalogEntry] = {
-    name: replace(entry, name=name) for name, entry in {**SOUP, **OTHERS, **ADDED}.items()
+    name: replace(entry, name=name) for name, entry in {**A_TO_C, **D_TO_R, **S_TO_Z}.items()
 }
 _BY_ANY_NAME = {name: entry for entry in ENTRIES.values() for name in (entry.name, *entry.aliases)}
 RECIPES: Mapping[str, Recipe] = MappingProxyType(_BY_ANY_NAME)

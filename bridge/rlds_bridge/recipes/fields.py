@@ -1,6 +1,12 @@
 """The names, keys and fields that the catalogue's recipes share."""
 
-from rlds_bridge.recipes.recipe import Convert, Field
+from dataclasses import replace
+
+from rlds_bridge.recipes.converts import (
+    clip_and_invert_gripper,
+    rel2abs_gripper,
+)
+from rlds_bridge.recipes.recipe import Constant, Convert, Field
 
 XYZ = ("x", "y", "z")
 RPY = ("roll", "pitch", "yaw")
@@ -37,3 +43,17 @@ ROTATION = Field("action/rotation_delta", delta(*RPY))
 DELTA_POSE = Field("action", delta(*XYZ, *RPY), columns=slice(6))
 POSE = Field("action", XYZ + RPY, columns=slice(6))
 ARM_AND_GRIPPER = (Field(STATE, joints(7) + GRIPPER, columns=slice(8)),)
+RT1_ACTION = (TRANSLATION, ROTATION, gripper(CLOSEDNESS, convert=rel2abs_gripper))
+AUSTIN_ACTION = (DELTA_POSE, gripper("action", convert=clip_and_invert_gripper))
+FRONT_AND_WRIST_KEYS = tuple(FRONT_AND_WRIST.values())
+POSE_STATE = (Field(STATE, XYZ + RPY + GRIPPER),)
+DELTA_ACTION = (DELTA_POSE, gripper("action", 6))
+YPR_ACTION = (Field("action", XYZ + YPR, columns=slice(6)), gripper("action", 6))
+HAND_CAMERA = {"wrist": "observation/hand_image"}
+YAW_IN_ROLLS_PLACE = "Its one angle, the yaw, stands where others have the roll."
+
+
+def position_and_yaw(key: str, names: tuple[str, ...], normalize_gripper: bool) -> tuple[Field | Constant, ...]:
+    """A position and a yaw, then two angles that the robot lacks, then its gripper."""
+    opening = replace(gripper(key), normalize=normalize_gripper)
+    return Field(key, names, columns=slice(4)), Constant(("none_0", "none_1")), opening
