@@ -36,11 +36,17 @@ def decode(spec: LeafSpec, data: bytes) -> NDArray[Any]:
 
 
 def encode(spec: LeafSpec, value: NDArray[Any]) -> bytes:
-    """The bytes of an image, or of a tensor whose encoding is "bytes" or "zlib"."""
+    """The stored bytes of one image, or of one tensor of numbers. The inverse of `decode`."""
     value = np.ascontiguousarray(value)
-    if isinstance(spec, TensorSpec):
-        return zlib.compress(value.tobytes(), 1) if spec.encoding == "zlib" else value.tobytes()
-    return _encode_image(spec, value)
+    if isinstance(spec, ImageSpec):
+        return _encode_image(spec, value)
+    if spec.encoding == "zlib":
+        return zlib.compress(value.tobytes(), 1)
+    if spec.encoding == "bytes":
+        return value.tobytes()
+    if spec.dtype.startswith("float"):
+        return value.astype("<f4").tobytes()
+    return varint.encode(value.astype(np.int64))
 
 
 def is_image(data: bytes) -> bool:

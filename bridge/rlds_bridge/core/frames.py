@@ -3,19 +3,19 @@
 import abc
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeGuard
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from rlds_bridge.core import codecs
 from rlds_bridge.core.errors import DataError
-from rlds_bridge.core.schema import LeafSpec, Shape
+from rlds_bridge.core.schema import ImageSpec, LeafSpec, Shape
 
 ByteRange: TypeAlias = tuple[int, int]
 """An offset and a size."""
 
-_IMAGES_PER_READ = 32
+STEPS_PER_READ = 32
 
 
 class ByteSource(Protocol):
@@ -125,16 +125,25 @@ class EncodedFrames(Frames):
         return len(self.offsets)
 
     def __iter__(self) -> Iterator[NDArray[Any]]:
-        for first in range(0, len(self), _IMAGES_PER_READ):
-            images = self._select(slice(first, first + _IMAGES_PER_READ)).all_encoded()
+        for first in range(0, len(self), STEPS_PER_READ):
+            images = self._select(slice(first, first + STEPS_PER_READ)).all_encoded()
             for t, data in enumerate(images, first):
-                try:
-                    yield codecs.decode(self.spec, data)
-                except DataError as error:
-                    raise DataError(f"{self.source}, the image at byte {self.offsets[t]}: {error}.") from None
+                yield self.decode(t, data)
+
+    def decode(self, t: int, data: bytes) -> NDArray[Any]:
+        """Frame `t` from its stored bytes. An error says where in the file they are."""
+        try:
+            return codecs.decode(self.spec, data)
+        except DataError as error:
+            raise DataError(f"{self.source}, the image at byte {self.offsets[t]}: {error}.") from None
 
     def _select(self, steps: Any) -> "EncodedFrames":
         return replace(self, offsets=self.offsets[steps], sizes=self.sizes[steps])
+
+
+def is_images(value: object) -> TypeGuard[Frames]:
+    """Whether a value is stored images. A large tensor is `Frames` too, but need not be a camera."""
+    return isinstance(value, Frames) and isinstance(value.spec, ImageSpec)
 
 
 def object_array(items: Sequence[Any]) -> NDArray[np.object_]:

@@ -1,6 +1,6 @@
 """What an episode holds: the shape, type and storage of every value."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -96,6 +96,42 @@ class Schema:
     def __post_init__(self) -> None:
         if "steps" in self.metadata:
             raise ConfigError("'steps' cannot be a metadata key: RLDS keeps the steps there.")
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """One value of a schema, and where it is."""
+
+    key: str
+    """Its `a/b/c` path, which starts with "steps/" unless it is in the episode's metadata."""
+    spec: LeafSpec
+    lengths: tuple[int | None, ...]
+    """The length of each sequence around it, outermost first, or None if that varies. The steps are one."""
+
+    @property
+    def in_steps(self) -> bool:
+        return self.key.startswith("steps/")
+
+
+def schema_leaves(schema: Schema) -> list[Leaf]:
+    """Every value of a schema: those of the metadata, then those of the steps."""
+    found: list[Leaf] = []
+    map_schema(found.append, schema)
+    return found
+
+
+def map_schema(function: Callable[[Leaf], Any], schema: Schema) -> dict[str, Any]:
+    """An episode's nested dict, with the steps under "steps" and `function`'s result at each leaf."""
+    return _visit(function, {**schema.metadata, "steps": SequenceSpec(schema.steps)}, "", ())
+
+
+def _visit(function: Callable[[Leaf], Any], spec: Spec, key: str, lengths: tuple[int | None, ...]) -> Any:
+    # Not a closure: a recursive one is a cycle, which would keep a whole record alive until collected.
+    if isinstance(spec, Mapping):
+        return {name: _visit(function, child, f"{key}{name}/", lengths) for name, child in spec.items()}
+    if isinstance(spec, SequenceSpec):
+        return _visit(function, spec.item, key, (*lengths, spec.length))
+    return function(Leaf(key.removesuffix("/"), spec, lengths))
 
 
 def fits(shape: tuple[int, ...], expected: Shape) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.core.errors import DataError
-from rlds_bridge.core.frames import Frames
+from rlds_bridge.core.frames import is_images
 from rlds_bridge.core.schema import ImageSpec, LeafSpec, TensorSpec, TextSpec, fits
 
 _SMALLEST_MAP = 32
@@ -34,7 +34,7 @@ def infer_spec(value: Any, key: str, *, lossy: bool = False) -> Any:
     """The spec that stores `value` exactly. With `lossy`, colour images go in JPEG instead."""
     if isinstance(value, Mapping):
         return {name: infer_spec(child, f"{key}/{name}", lossy=lossy) for name, child in value.items()}
-    if isinstance(value, Frames):
+    if is_images(value):
         return value.spec
     try:
         array = as_array(value)

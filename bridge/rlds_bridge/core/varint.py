@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from rlds_bridge.core.errors import DataError
 
 _LONGEST = 10
+_BLOCK_BYTES = 1 << 20
 
 
 def encode_one(value: int) -> bytes:
@@ -31,6 +32,17 @@ def encode(values: NDArray[np.int64]) -> bytes:
 def ends(data: bytes | memoryview) -> NDArray[np.intp]:
     """The offset just past each integer."""
     return np.flatnonzero(np.frombuffer(data, np.uint8) < 0x80) + 1
+
+
+def group_ends(data: bytes | memoryview, group_size: int) -> NDArray[np.intp]:
+    """The offset just past every `group_size` integers, found with little memory."""
+    found = [np.empty(0, np.intp)]
+    count = 0
+    for start in range(0, len(data), _BLOCK_BYTES):
+        stops = ends(data[start : start + _BLOCK_BYTES])
+        found.append(start + stops[(-count - 1) % group_size :: group_size])
+        count += len(stops)
+    return np.concatenate(found)
 
 
 def decode(data: bytes | memoryview) -> NDArray[np.int64]:

@@ -44,6 +44,13 @@ class StoredEpisode(NamedTuple):
     """Lets the index point at a camera that is stored as tensors, where it would otherwise keep a copy."""
 
 
+class ListedEpisode(NamedTuple):
+    """What a dataset's metadata says of an episode."""
+
+    length: int
+    tasks: list[str]
+
+
 class Problem(NamedTuple):
     """A way in which a dataset's metadata disagrees with its files."""
 
@@ -164,6 +171,10 @@ class DatasetReader:
             first = shards[0].first if shards else 0
             spans[name] = range(first, first + sum(shard.count for shard in shards))
         return spans
+
+    def listed_episodes(self) -> list[ListedEpisode] | None:
+        """Every episode's length and tasks, without reading it. None if the format's metadata does not have them."""
+        return None
 
     def prefetch_stats(self) -> None:
         """Ask a remote store about all files at once, ahead of checking them one by one."""

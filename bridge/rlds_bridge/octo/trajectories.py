@@ -11,7 +11,7 @@ import numpy as np
 from rlds_bridge.core import codecs
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import ConfigError
-from rlds_bridge.core.frames import Frames, object_array
+from rlds_bridge.core.frames import Frames, is_images, object_array
 from rlds_bridge.core.schema import Schema, TensorSpec
 from rlds_bridge.core.tree import Tree, map_leaves
 from rlds_bridge.index.fingerprint import names_in_code
@@ -82,7 +82,7 @@ def _trajectory(episode: Episode) -> Tree:
     count = len(episode)
 
     def repeated(value: Any) -> Any:
-        if isinstance(value, bytes | Frames):
+        if isinstance(value, bytes) or is_images(value):
             return object_array([value] * count)
         return np.broadcast_to(value, (count, *np.shape(value)))
 
@@ -104,7 +104,7 @@ def _as_tensors(episode: Episode, schema: Schema, images: _Images) -> Tree:
                 key: convert(child, spec.get(key) if isinstance(spec, Mapping) else None)
                 for key, child in value.items()
             }
-        if isinstance(value, Frames):
+        if is_images(value):
             stored = value.all_encoded()
             images.append((value, {data: t for t, data in enumerate(stored)}))
             value = object_array(stored)
@@ -112,7 +112,7 @@ def _as_tensors(episode: Episode, schema: Schema, images: _Images) -> Tree:
             value = object_array([codecs.encode(spec, step) for step in value])
         elif value.dtype == object and not isinstance(value.flat[0] if value.size else b"", bytes):
             return value  # of varying size
-        return tf.constant(value, tf.string if value.dtype == object else None)
+        return tf.constant(np.asarray(value), tf.string if value.dtype == object else None)
 
     with tf.device("CPU"):
         return convert(_trajectory(episode), schema.steps)

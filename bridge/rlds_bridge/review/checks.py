@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import DataError
-from rlds_bridge.core.frames import Frames
+from rlds_bridge.core.frames import Frames, is_images
 from rlds_bridge.core.language import find_instructions
+from rlds_bridge.core.lazy_tensor import LazyTensor
 from rlds_bridge.core.schema import fits
 from rlds_bridge.core.tree import flatten
 from rlds_bridge.formats.mp4.video import VideoFrames
@@ -50,14 +51,10 @@ def examine(episode: Episode, recipe: Recipe | None, rate: float | None) -> Exam
     content = hashlib.sha256()
     steps = flatten(episode.steps)
     for key, values in steps.items():
-        if isinstance(values, Frames):
+        if is_images(values):
             flaws += _camera(key, values, rate, content)
-        elif values.dtype.kind == "f" and len(
-            bad := np.flatnonzero(~np.isfinite(values).reshape(len(values), -1).all(axis=1))
-        ):
-            flaws.append(Flaw("nan", int(bad[0]), f"{key} holds NaN or infinity, in {len(bad)} steps"))
-        if not isinstance(values, Frames) and key not in _BOOKKEEPING:
-            content.update(repr(values.tolist()).encode() if values.dtype == object else values.tobytes())
+        else:
+            flaws += _tensor(key, values, content)
     standard = standardize(recipe, episode) if recipe else None
     flaws += [*_flags(steps, len(episode)), *_gaps(steps, rate), *(_idle(standard, rate) if standard else ())]
     if (texts := find_instructions(episode.steps)) is not None and (
@@ -65,6 +62,17 @@ def examine(episode: Episode, recipe: Recipe | None, rate: float | None) -> Exam
     ):
         flaws.append(Flaw("instruction", blank[0], f"{len(blank)} of {len(texts)} steps have no instruction"))
     return Examined(flaws, content.digest(), standard)
+
+
+def _tensor(key: str, values: Any, content: Any) -> Iterator[Flaw]:
+    finite = []
+    for block in (step[None] for step in values) if isinstance(values, LazyTensor) else [values]:
+        if block.dtype.kind == "f":
+            finite += np.isfinite(block).reshape(len(block), -1).all(axis=1).tolist()
+        if key not in _BOOKKEEPING:
+            content.update(repr(block.tolist()).encode() if block.dtype == object else block.tobytes())
+    if not all(finite):
+        yield Flaw("nan", finite.index(False), f"{key} holds NaN or infinity, in {finite.count(False)} steps")
 
 
 def _camera(key: str, frames: Frames, rate: float | None, content: Any) -> Iterator[Flaw]:

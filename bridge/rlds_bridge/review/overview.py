@@ -7,11 +7,9 @@ from typing import Any
 
 from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.language import find_instructions
-from rlds_bridge.core.schema import ImageSpec
+from rlds_bridge.core.schema import ImageSpec, schema_leaves
 from rlds_bridge.core.text import as_text
-from rlds_bridge.formats.lerobot.reader import LeRobotReader
 from rlds_bridge.formats.reader import DatasetReader
-from rlds_bridge.formats.rlds.columns import columns
 from rlds_bridge.recipes.catalogue import stored_rate
 from rlds_bridge.recipes.entry import CatalogEntry
 from rlds_bridge.recipes.infer import default_recipe
@@ -52,7 +50,7 @@ def overview(folder: DatasetReader, *, read: bool = True) -> dict[str, Any]:
         "tasks": dict(tasks.most_common(_MOST_TASKS)),
         "schema": {
             column.key: _described(column.spec, len(column.lengths) - column.in_steps)
-            for column in columns(folder.schema)
+            for column in schema_leaves(folder.schema)
         },
         "recipe": recipe,
         "faults": faults,
@@ -60,10 +58,9 @@ def overview(folder: DatasetReader, *, read: bool = True) -> dict[str, Any]:
 
 
 def _episodes(folder: DatasetReader, faults: list[str]) -> tuple[list[int], collections.Counter[str]]:
-    if isinstance(folder, LeRobotReader):
-        listed = (entry.fields.get("tasks") for entry in folder.entries)
-        texts = (str(task) for own in listed for task in (own if isinstance(own, list) else ()))
-        return [entry.length for entry in folder.entries], collections.Counter(texts)
+    if (listed := folder.listed_episodes()) is not None:
+        texts = (task for episode in listed for task in episode.tasks)
+        return [episode.length for episode in listed], collections.Counter(texts)
     lengths = list[int]()
     tasks = collections.Counter[str]()
     read = 0

@@ -11,7 +11,7 @@ import numpy as np
 
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import DataError
-from rlds_bridge.core.frames import Frames
+from rlds_bridge.core.frames import Frames, is_images
 from rlds_bridge.core.language import find_instructions
 from rlds_bridge.core.text import as_text
 from rlds_bridge.core.tree import flatten
@@ -40,7 +40,7 @@ def shown(label: str, episode: Episode, rate: float | None) -> dict[str, Any]:
     cameras = {}
     plots = {}
     for key, values in steps.items():
-        if isinstance(values, Frames):
+        if is_images(values):
             cameras[key] = _pictures(values)
         elif key.startswith(("action", "observation", "reward", "next/reward")) and values.dtype.kind in "biuf":  # noqa: SIM102
             if len(values) and 0 < values[0].size <= _MOST_LINES:

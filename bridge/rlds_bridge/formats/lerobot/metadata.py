@@ -25,6 +25,12 @@ class EpisodeRow(NamedTuple):
     fields: Mapping[str, Any]
 
     @property
+    def tasks(self) -> list[str]:
+        """The texts of the tasks that it lists."""
+        listed = self.fields.get("tasks")
+        return [str(task) for task in listed] if isinstance(listed, list) else []
+
+    @property
     def extras(self) -> dict[str, Any]:
         """What LeRobot itself has no use for."""
         return {key: value for key, value in self.fields.items() if key not in _OWN and not key.startswith(_OWN_GROUPS)}

@@ -13,7 +13,7 @@ from rlds_bridge.formats.lerobot.metadata_check import MetadataCheck
 from rlds_bridge.formats.lerobot.naming import metadata_specs
 from rlds_bridge.formats.lerobot.shard import ParquetShard
 from rlds_bridge.formats.mp4.video import Video
-from rlds_bridge.formats.reader import DatasetReader, ReadOptions, Shard
+from rlds_bridge.formats.reader import DatasetReader, ListedEpisode, ReadOptions, Shard
 from rlds_bridge.storage.cache import digest
 from rlds_bridge.storage.files import Location
 
@@ -22,6 +22,9 @@ from rlds_bridge.storage.files import Location
 class LeRobotReader(DatasetReader):
     description: Description = field(kw_only=True)
     entries: Sequence[EpisodeRow] = field(kw_only=True)
+
+    def listed_episodes(self) -> list[ListedEpisode]:
+        return [ListedEpisode(entry.length, entry.tasks) for entry in self.entries]
 
 
 def open_reader(root: Location, options: ReadOptions) -> LeRobotReader:

@@ -1,28 +1,22 @@
 """How TFDS lays the leaves of a schema out as the flat lists of a tf.Example."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from rlds_bridge.core.schema import ImageSpec, LeafSpec, Schema, SequenceSpec, Spec, TensorSpec
+from rlds_bridge.core.schema import ImageSpec, Leaf, Schema, TensorSpec, schema_leaves
 from rlds_bridge.formats.rlds.example import Kind
 
 
 @dataclass(frozen=True)
-class Column:
-    """One leaf, with the length of each sequence around it, outermost first."""
+class Column(Leaf):
+    """A leaf of a schema, with the features of a tf.Example that hold it."""
 
-    key: str
-    spec: LeafSpec
-    lengths: tuple[int | None, ...]
-
-    @property
-    def in_steps(self) -> bool:
-        return self.key.startswith("steps/")
+    @classmethod
+    def of(cls, leaf: Leaf) -> "Column":
+        return cls(leaf.key, leaf.spec, leaf.lengths)
 
     @property
     def encoded(self) -> bool:
-        """Whether each value is one byte string that `codec` translates."""
+        """Whether each value is one byte string that `core.codecs` translates."""
         return isinstance(self.spec, ImageSpec) or self.spec.encoding != "none"
 
     @property
@@ -49,21 +43,6 @@ class Column:
         return [f"{stem}/ragged_row_lengths_{level}" for level in range(len(self.lengths) - 1)]
 
 
-def map_columns(function: Callable[[Column], Any], schema: Schema) -> dict[str, Any]:
-    """The episode's nested dict, steps under "steps", with `function`'s result at each leaf."""
-    return _visit(function, {**schema.metadata, "steps": SequenceSpec(schema.steps)}, "", ())
-
-
-def _visit(function: Callable[[Column], Any], spec: Spec, key: str, lengths: tuple[int | None, ...]) -> Any:
-    # Not a closure: a recursive one is a cycle, which would keep a whole record alive until collected.
-    if isinstance(spec, Mapping):
-        return {name: _visit(function, child, f"{key}{name}/", lengths) for name, child in spec.items()}
-    if isinstance(spec, SequenceSpec):
-        return _visit(function, spec.item, key, (*lengths, spec.length))
-    return function(Column(key[:-1], spec, lengths))
-
-
 def columns(schema: Schema) -> list[Column]:
-    found: list[Column] = []
-    map_columns(found.append, schema)
-    return found
+    """The column of every leaf of a schema."""
+    return [Column.of(leaf) for leaf in schema_leaves(schema)]

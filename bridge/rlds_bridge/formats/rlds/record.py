@@ -11,10 +11,11 @@ from rlds_bridge.core import codecs, limits, varint
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.frames import ByteSource, EncodedFrames, Frames, object_array
-from rlds_bridge.core.schema import ImageSpec, LeafSpec, Schema, TensorSpec
+from rlds_bridge.core.lazy_tensor import LazyTensor, is_large
+from rlds_bridge.core.schema import ImageSpec, LeafSpec, Schema, TensorSpec, map_schema
 from rlds_bridge.core.tree import leaves
 from rlds_bridge.formats.rlds import example
-from rlds_bridge.formats.rlds.columns import Column, columns, map_columns
+from rlds_bridge.formats.rlds.columns import Column, columns
 from rlds_bridge.formats.rlds.example import FeatureRange, Kind
 
 
@@ -29,7 +30,7 @@ class Record:
         self._features = example.scan(self.data)
 
     def episode(self, schema: Schema) -> Episode:
-        values = map_columns(self.value, schema)
+        values = map_schema(lambda leaf: self.value(Column.of(leaf)), schema)
         episode = Episode(values.pop("steps"), values)
         count = len(episode)
         for key, leaf in leaves(episode.steps):
@@ -58,24 +59,40 @@ class Record:
         stored = self.value(column)
         steps = {_content(item): t for t, item in enumerate(stored)}
         rows = [steps.get(_content(item)) for item in values]
-        ranges = self.step_ranges(column, len(stored))
-        if ranges is None or None in rows:
+        located = self._step_ranges(column, spec)
+        if located is None or len(located) != len(stored) or None in rows:
             return None
-        return EncodedFrames(spec, self.source, *ranges)[np.array(rows)]
+        return located[np.array(rows)]
 
-    def step_ranges(self, column: Column, steps: int) -> tuple[NDArray[np.int64], NDArray[np.int64]] | None:
-        """Where in the file each step's value of a tensor lies, if each is one range."""
+    def _step_ranges(self, column: Column, spec: LeafSpec) -> EncodedFrames | None:
+        """Each step's value as one range of the file. None if the values do not divide so."""
         offsets, sizes = example.ranges(self.data, self._feature(column.key, column.kind))
-        if column.kind != Kind.BYTES and len(offsets) == 1:
-            start = int(offsets[0])
-            size = int(sizes[0])
-            if column.kind == Kind.FLOATS:
-                ends = np.arange(1, steps + 1) * (size // steps)
-            else:
-                ends = varint.ends(memoryview(self.data)[start : start + size]).reshape(steps, -1)[:, -1]
-            sizes = np.diff(ends, prepend=0)
-            offsets = start + ends - sizes
-        return (offsets + self._base, sizes) if len(offsets) == steps else None
+        if column.kind == Kind.BYTES:
+            return EncodedFrames(spec, self.source, offsets + self._base, sizes)
+        per_step = math.prod(size or 0 for size in spec.shape)
+        if len(offsets) != 1 or not per_step:
+            return None
+        packed = memoryview(self.data)[offsets[0] : offsets[0] + sizes[0]]
+        if column.kind == Kind.FLOATS:
+            ends = np.arange(4 * per_step, len(packed) + 1, 4 * per_step)
+        else:
+            ends = varint.group_ends(packed, per_step)
+        if not len(ends) or ends[-1] != len(packed):
+            return None
+        sizes = np.diff(ends, prepend=0)
+        return EncodedFrames(spec, self.source, self._base + offsets[0] + ends - sizes, sizes)
+
+    def _lazy_tensor(self, column: Column, spec: TensorSpec) -> LazyTensor | None:
+        """The column left in the file, if it has one large tensor a step."""
+        if not (column.in_steps and len(column.lengths) == 1 and is_large(spec)):
+            return None
+        steps = self._step_ranges(column, spec)
+        if steps is None:
+            return None
+        if len(steps):  # a schema that does not fit the data shows at once
+            start = steps.offsets[0] - self._base
+            codecs.decode(spec, self.data[start : start + steps.sizes[0]])
+        return LazyTensor.of(steps)
 
     def _feature(self, key: str, kind: Kind) -> FeatureRange:
         feature = self._features.get(key)
@@ -98,6 +115,8 @@ class Record:
         if isinstance(spec, ImageSpec):
             offsets, sizes = example.ranges(self.data, feature)
             return EncodedFrames(spec, self.source, offsets + self._base, sizes)
+        if (lazy := self._lazy_tensor(column, spec)) is not None:
+            return lazy
         if column.encoded:
             return self._encoded_tensors(column, spec, example.strings(self.data, feature))
         if spec.dtype == "string":

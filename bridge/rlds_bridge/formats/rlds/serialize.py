@@ -8,7 +8,8 @@ import numpy as np
 from rlds_bridge.core import codecs, varint
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import DataError, choices
-from rlds_bridge.core.frames import Frames
+from rlds_bridge.core.frames import is_images
+from rlds_bridge.core.lazy_tensor import LazyTensor
 from rlds_bridge.core.schema import ImageSpec, TensorSpec
 from rlds_bridge.core.spec_inference import conform
 from rlds_bridge.core.tree import flatten
@@ -46,6 +47,10 @@ def serialize(episode: Episode, columns: Sequence[Column]) -> list[bytes]:
 
 def pieces(column: Column, value: Any) -> Iterator[Piece]:
     """The features that hold `value`, which has one axis for each sequence around the column."""
+    if isinstance(value, LazyTensor) and column.lengths == (None,) and not column.stores_shape:
+        # One step at a time, so that memory holds only what is encoded.
+        yield column.key, column.kind, b"".join(_body(column, [conform(column.spec, step)]) for step in value)
+        return
     items = [value]
     counts = []
     for length in column.lengths:
@@ -53,7 +58,7 @@ def pieces(column: Column, value: Any) -> Iterator[Piece]:
         if length and set(counts[-1]) - {length}:
             raise DataError(f"expected sequences of {length}, found lengths {sorted(set(counts[-1]))}")
         items = [child for item in items for child in _children(column, item)]
-    if not column.lengths and isinstance(value, Frames):
+    if not column.lengths and is_images(value):
         items = _children(column, value)
     items = [item if _is_stored_image(column, item) else conform(column.spec, item) for item in items]
     yield column.values_key(column.stems[0]), column.kind, _body(column, items)
@@ -83,7 +88,7 @@ def _length(value: Any) -> int:
 
 
 def _children(column: Column, sequence: Any) -> list[Any]:
-    if isinstance(sequence, Frames) and sequence.spec == column.spec:
+    if is_images(sequence) and sequence.spec == column.spec:
         # Encoding a JPEG again would lose quality. LeRobot's TIFFs are nothing that TFDS reads.
         return [codecs.decode(column.spec, data) if codecs.is_tiff(data) else data for data in sequence.all_encoded()]
     return list(sequence)

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import ConfigError, DataError
-from rlds_bridge.core.frames import Frames
+from rlds_bridge.core.frames import is_images
 from rlds_bridge.core.schema import Schema
 from rlds_bridge.core.spec_inference import infer_spec
 from rlds_bridge.core.tree import map_leaves
@@ -148,7 +148,7 @@ def writable_columns(schema: Schema) -> list[Column]:
 
 def _infer_schema(splits: dict[str, Iterator[Episode]]) -> Schema:
     def first_step(leaf: Any) -> Any:
-        return leaf if isinstance(leaf, Frames) else leaf[0]
+        return leaf if is_images(leaf) else leaf[0]
 
     for split, episodes in splits.items():
         if (first := next(episodes, None)) is not None:

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlds_bridge.core.errors import ConfigError, choices
-from rlds_bridge.core.frames import Frames
-from rlds_bridge.core.schema import ImageSpec, Schema
+from rlds_bridge.core.frames import is_images
+from rlds_bridge.core.schema import ImageSpec, Schema, schema_leaves
 from rlds_bridge.formats.lerobot.features import RESERVED_NAMES, Feature, check_name
 from rlds_bridge.formats.lerobot.video import Encoding
-from rlds_bridge.formats.rlds.columns import columns
 from rlds_bridge.jobs.conversion.options import Options
 from rlds_bridge.jobs.conversion.steps import ACTION, DONE, STATE, TERMINATED, Steps
 from rlds_bridge.recipes.recipe import Field, Recipe
@@ -67,7 +66,7 @@ def make_mapping(first: Steps, schema: Schema, recipe: Recipe | None, options: O
             feature = replace(feature, name=origin[key]["name"], names=names and tuple(names), dtype=dtype)
         routes.append(Route(key, feature))
     metadata = {}
-    for column in columns(schema):
+    for column in schema_leaves(schema):
         if column.in_steps:
             continue
         if (
@@ -96,7 +95,7 @@ def _feature(key: str, values: Any, first: Steps, recipe: Recipe | None, options
     if not hasattr(values, "__len__") or len(values) != len(first.tasks):
         raise _NotKept("after the recipe's transform it no longer has one value a step")
     is_depth = bool(recipe and key in recipe.depth.values())
-    if isinstance(values, Frames) or is_depth or (recipe and key in recipe.cameras.values()):
+    if is_images(values) or is_depth or (recipe and key in recipe.cameras.values()):
         return _camera(key, np.atleast_3d(values[0]), is_depth, options, notes)
     array = np.asarray(values, object if isinstance(values[0], str | bytes) else None)
     dtype = "string" if isinstance(array.flat[0] if array.size else None, str | bytes) else array.dtype.name

@@ -12,7 +12,7 @@ from PIL import Image
 from rlds_bridge.core import codecs
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import DataError
-from rlds_bridge.core.frames import Frames
+from rlds_bridge.core.frames import is_images
 from rlds_bridge.core.schema import ImageSpec
 from rlds_bridge.core.text import as_text
 from rlds_bridge.core.tree import flatten
@@ -60,7 +60,7 @@ def _camera(feature: Feature, values: Any, counts: PixelCounts, fps: Fraction) -
         return video.encode(frames, feature.shape, feature.encoding, fps)
     if feature.depth_unit:
         return [_depth_image(frame) for frame in frames]
-    if isinstance(values, Frames) and values.shape[3] == 3:
+    if is_images(values) and values.shape[3] == 3:
         return [values.encoded(t) for t, _ in enumerate(frames)]  # decoded only to be checked and counted
     return [codecs.encode(ImageSpec(feature.shape), frame) for frame in frames]
 
