@@ -65,8 +65,8 @@ def ours(source: Path) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("dataset", type=Path, help="a dataset of JPEG cameras")
-    parser.add_argument("--large", type=Path, help="the same at ten times the size")
+    parser.add_argument("dataset", type=Path, help="a dataset of JPEG cameras, such as one that corpus.py built")
+    parser.add_argument("--large", type=Path, help="the same, built with --repeat 10")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     os.environ["SVT_LOG"] = "1"

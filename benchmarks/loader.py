@@ -23,8 +23,8 @@ ours = functools.partial(measure, "loader_runs.py")
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path)
-    parser.add_argument("--large", type=Path, help="the corpus at ten times the size")
+    parser.add_argument("corpus", type=Path, help="a folder that corpus.py built")
+    parser.add_argument("--large", type=Path, help="the same, built with --repeat 10")
     parser.add_argument("--octo-python", default=sys.executable, help="an interpreter that can import octo")
     parser.add_argument("--seconds", type=float, default=10, help="length of each timing")
     parser.add_argument("--rounds", type=int, default=3, help="timings per set-up, taken in turn")

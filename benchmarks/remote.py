@@ -35,7 +35,7 @@ def stream(corpus: str, workers: int, window: int, samples: int) -> dict[str, An
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", type=Path, help="large enough that --samples is less than an epoch")
+    parser.add_argument("corpus", type=Path, help="built by corpus.py, with more steps than --samples")
     parser.add_argument("--delay", type=float, default=0.03)
     parser.add_argument("--window", type=int, default=4096)
     parser.add_argument("--samples", type=int, default=24_000)

@@ -152,7 +152,7 @@ def _private_megabytes() -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("samples", type=Path, help="a folder with a small copy of each dataset, for its schema")
+    parser.add_argument("samples", type=Path, help="a small copy of each dataset, from tests/peers/datasets.py")
     options = parser.parse_args()
     print(machine())
     quality()
