@@ -34,7 +34,6 @@ def test_the_oxe_example():
     assert "images [16, 2, 256, 256, 3], actions [16, 2, 4, 7]" in done.stdout, done.stderr
 
 
-@pytest.mark.skipif(not (SHARED / "openvla").is_dir(), reason="the peers' saved outputs (../shared/data) are absent")
 def test_the_dataset_table_is_current():
     generated = runpy.run_path(str(ROOT / "docs/make_catalogue.py"))["text"]()
     assert (ROOT / "docs/catalogue.md").read_text() == generated, "Run docs/make_catalogue.py."
