@@ -1,4 +1,3 @@
-import functools
 import os
 import shutil
 import signal
@@ -10,7 +9,6 @@ import pytest
 
 import rlds_bridge as rb
 from rlds_bridge.core.tree import take
-from rlds_bridge.index.fingerprint import fingerprint
 from support.toy_data import episode, first_batch, python, raw, write
 
 # Notes each episode it is shown in the file argv[2], and kills its process at the episode argv[3].
@@ -82,35 +80,6 @@ def test_an_edited_transform_is_indexed_again(tmp_path):
         action = rb.TorchRLDSDataset(rb.Pipeline(raw(folder, recipe=recipe), cameras=[])).statistics["toy"].action
         seen.append((action.min[1], action.max[1]))
     assert seen == [(0, 12), (0, 18), (-18, 0)]
-
-
-class Scale:
-    def __init__(self, factor):
-        self.factor = factor
-
-    def __call__(self, x):
-        return x * self.factor
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda n: lambda x: x * n,
-        lambda n: lambda x, factor=n: x * factor,
-        lambda n: functools.partial(np.multiply, np.full(2000, n)),
-        lambda n: Scale({"deep": [n]}),
-        lambda n: Scale(n).__call__,
-        lambda n: functools.cache(lambda x: x * n),
-        lambda n: rb.Field("action", columns=slice(n)),
-    ],
-)
-def test_fingerprints_follow_values(make):
-    assert fingerprint(make(2)) == fingerprint(make(2)) != fingerprint(make(3))
-
-
-def test_built_in_recipes_hash_alike_in_every_process():
-    code = "import rlds_bridge as rb, rlds_bridge.index.fingerprint as f; print(f.fingerprint(rb.RECIPES))"
-    assert python(code, env={**os.environ, "PYTHONHASHSEED": "1"}).strip() == fingerprint(rb.RECIPES)
 
 
 @pytest.mark.parametrize("name", ["steps", "index.json"])

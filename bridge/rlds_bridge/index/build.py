@@ -88,7 +88,7 @@ def publish_index(index: Index, folder: DatasetReader, recipe: Recipe, excluded:
 def _work(recipe: Recipe, excluded: frozenset[int], *, by_source: bool) -> object:
     images = sorted({*recipe.cameras.values(), *recipe.depth.values()})
     parts = (recipe.keep, recipe.transform, recipe.keep_steps, recipe.action, recipe.state, recipe.language, images)
-    return fingerprint(parts, by_source=by_source), sorted(excluded)
+    return fingerprint(parts, portable=by_source).digest, sorted(excluded)
 
 
 def _adopt(target: Path, folder: DatasetReader, job: Job) -> Index | None:

@@ -1,7 +1,5 @@
 """Users' functions of Octo's trajectory dicts, as functions of episodes."""
 
-import functools
-import types
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +12,7 @@ from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.frames import Frames, is_images, object_array
 from rlds_bridge.core.schema import Schema, TensorSpec
 from rlds_bridge.core.tree import Tree, map_leaves
-from rlds_bridge.index.fingerprint import names_in_code
+from rlds_bridge.index.fingerprint import uses_library
 
 _Images = list[tuple[Frames, dict[bytes, int]]]
 
@@ -50,31 +48,9 @@ class AllOf:
         )
 
 
-def uses_tensorflow(function: Any) -> bool:
-    """Whether it, or a function that it names, names TensorFlow."""
-    pending = [function]
-    seen = set()
-    while pending:
-        if id(item := pending.pop()) in seen:
-            continue
-        seen.add(id(item))
-        home = item.__name__ if isinstance(item, types.ModuleType) else getattr(item, "__module__", None)
-        package = str(home).partition(".")[0]
-        if package in ("tensorflow", "dlimp"):
-            return True
-        if isinstance(item, functools.partial):
-            pending += [item.func, *item.args, *item.keywords.values()]
-        elif isinstance(item, types.MethodType):
-            pending.append(item.__func__)
-        elif isinstance(item, types.FunctionType) and package not in ("rlds_bridge", "numpy"):
-            names = names_in_code(item.__code__)
-            if "tensorflow" in names:
-                return True
-            pending += [item.__globals__[name] for name in names & item.__globals__.keys()]
-            pending += [cell.cell_contents for cell in item.__closure__ or ()]
-        elif callable(item) and not isinstance(item, type | types.FunctionType):
-            pending.append(type(item).__call__)
-    return False
+def uses_tensorflow(function: object) -> bool:
+    """Whether a function is written with TensorFlow, and so needs tensors."""
+    return uses_library(function, "tensorflow")
 
 
 def _trajectory(episode: Episode) -> Tree:
