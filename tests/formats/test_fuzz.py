@@ -4,8 +4,10 @@ Checksums are made to match, or they would stop nearly everything. FUZZ_ROUNDS m
 """
 
 import contextlib
+import io
 import json
 import os
+import pickle
 import random
 import shutil
 import struct
@@ -179,8 +181,48 @@ def test_names_from_metadata_stay_in_the_folder(template, tmp_path):
         rb.open_dataset(root, skip_bad=True)
 
 
-def test_nothing_is_unpickled():
-    for path in [*ROOT.glob("bridge/**/*.py"), *ROOT.glob("logger/**/*.py")]:
-        assert not [
-            word for word in ("import pickle", "allow_pickle=True", "torch.load") if word in path.read_text()
-        ], path
+class MakesFolder:
+    """Unpickling it leaves a trace."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.makedirs, (str(self.path), 0o700, True)
+
+
+@pytest.mark.parametrize("as_npy", [False, True], ids=["pickle", "npy"])
+def test_nothing_is_unpickled(as_npy, tmp_path, own_cache):
+    trace = tmp_path / "trace"
+    buffer = io.BytesIO()
+    if as_npy:
+        np.save(buffer, np.array([MakesFolder(trace)]))
+    else:
+        pickle.dump(MakesFolder(trace), buffer)
+    np.load(io.BytesIO(buffer.getvalue()), allow_pickle=True)
+    trace.rmdir()  # it is there, so a careless reader would show
+
+    files = tmp_path / "files"
+    datasets = [rb.write_rlds(files / "rlds", [episode(0, 2)], name="toy"), make(files / "lerobot", (2,))]
+    statistics = files / "statistics.json"
+
+    def load(path, **options):
+        return rb.TorchRLDSDataset(rb.Pipeline([rb.Source(path, **options)], cameras=[]), threads=0)
+
+    def use():
+        head(load(datasets[0], statistics=statistics), 1)
+        head(load(datasets[1]), 1)
+        for path in datasets:
+            read_all(path)
+
+    load(datasets[0]).save_statistics(statistics)
+    use()
+    given = [path for path in files.rglob("*") if path.is_file()]
+    cached = [path for path in own_cache.rglob("*") if path.is_file()]
+    assert cached
+    refused = 0
+    for path in [*cached, *given]:
+        if path.exists():  # an index that was built again may have other files
+            refused += fuzz(path, lambda *_: buffer.getvalue(), use, rounds=1)
+            assert not trace.exists(), path
+    assert refused

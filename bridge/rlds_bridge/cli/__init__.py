@@ -7,6 +7,7 @@ from rlds_bridge.cli.dispatch import dispatch
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run `rlds-bridge` with these arguments, or the process's own, and return the exit code."""
     return dispatch(
         "rlds-bridge",
         "Work with RLDS and LeRobot datasets.",

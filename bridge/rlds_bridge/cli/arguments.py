@@ -13,10 +13,12 @@ from rlds_bridge.recipes.recipe import Recipe
 
 
 def add_recipe_argument(parser: argparse.ArgumentParser) -> None:
+    """Add `--recipe`, whose value `find_recipe` takes."""
     parser.add_argument("--recipe", help="a built-in recipe's name, or your own as module:NAME")
 
 
 def add_output_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the options of a command that writes a dataset."""
     add = parser.add_argument
     add("--rename", type=_pair, action="append", default=[], metavar="OLD=NEW", help="give a key another name")
     add("--drop", action="append", default=[], metavar="KEY", help="leave a key out")
@@ -30,18 +32,23 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_leniency_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the options that say what happens to bad episodes."""
     parser.add_argument("--exclude", metavar="FILE", help="leave out the episodes that `verify --bad-list` wrote here")
     parser.add_argument("--skip-bad", action="store_true", help="leave damaged episodes out, and list them")
 
 
 def given(options: argparse.Namespace) -> dict[str, Any]:
-    """The keywords of `convert` or `merge`."""
-    keywords = {name: value for name, value in vars(options).items() if value is not None and name != "run"}
-    keywords["rename"] = {**dict(options.rename), **dict.fromkeys(keywords.pop("drop"))}
-    return keywords | ({"recipe": find_recipe(options.recipe)} if "recipe" in keywords else {})
+    """The options that the user gave, as the keywords of `convert` or `merge`."""
+    keywords = {name: value for name, value in vars(options).items() if value is not None}
+    dropped = dict.fromkeys(keywords.pop("drop"))  # a key that is renamed to None is left out
+    keywords["rename"] = dict(options.rename) | dropped
+    if "recipe" in keywords:
+        keywords["recipe"] = find_recipe(options.recipe)
+    return keywords
 
 
 def find_recipe(name: str) -> Recipe:
+    """The built-in recipe of that name, or for `module:NAME` the user's own, imported from the current folder."""
     if ":" not in name:
         if name not in RECIPES:
             raise ConfigError(f"There is no built-in recipe {name!r}. {choices(name, RECIPES)}")
@@ -64,10 +71,12 @@ def _pair(text: str) -> tuple[str, str]:
 
 
 def numbers(text: str) -> list[int]:
+    """The argument type of a list of episodes, such as `0-9,15`."""
     found: list[int] = []
     for part in text.split(","):
         match = re.fullmatch(r"\s*(\d{1,8})(?:\s*-\s*(\d{1,8}))?\s*", part)
-        if not match or int(match[2] or match[1]) < int(match[1]):
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else None
+        if not span:
             raise argparse.ArgumentTypeError(f"expected numbers and rising ranges such as 0-9,15; found {part!r}")
-        found += range(int(match[1]), int(match[2] or match[1]) + 1)
+        found += span
     return found

@@ -7,7 +7,8 @@ from rlds_bridge.core.text import printable
 
 
 def say(*lines: object, file: TextIO | None = None) -> None:
+    """Print each line, with control characters and whatever the terminal cannot encode escaped."""
     file = file or sys.stdout
+    encoding = file.encoding or "utf-8"
     for line in lines:
-        encoding = file.encoding or "utf-8"
         print(printable(str(line)).encode(encoding, "backslashreplace").decode(encoding), file=file)

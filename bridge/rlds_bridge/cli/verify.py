@@ -5,52 +5,43 @@ import json
 import warnings
 
 from rlds_bridge.cli.output import say
+from rlds_bridge.core.errors import choices
 from rlds_bridge.formats.exclusions import write_exclusions
-from rlds_bridge.formats.registry import datasets_under, is_dataset, open_reader
 from rlds_bridge.review.checks import ERRORS, WARNINGS
-from rlds_bridge.review.verification import verify
-from rlds_bridge.storage.files import local_path, location
+from rlds_bridge.review.verification import VerificationReport, open_datasets, verify
+from rlds_bridge.storage.files import local_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", nargs="+", metavar="PATH", help="a dataset, or a folder of them")
     add("--strict", action="store_true", help=f"count warnings as errors: {', '.join(WARNINGS)}")
-    add(
-        "--ignore",
-        action="append",
-        default=[],
-        choices=[*ERRORS, *WARNINGS],
-        metavar="KIND",
-        help="leave these findings out",
-    )
+    add("--ignore", type=_kind, action="append", default=[], metavar="KIND", help="leave these findings out")
     add("--bad-list", metavar="FILE", help="write the episodes with errors here, for --exclude and Source(exclude=)")
     add("--json", action="store_true", help="print JSON")
 
 
 def run(options: argparse.Namespace) -> int:
-    given = list(map(location, options.paths))
-    paths = [found for path in given for found in ([] if is_dataset(path) else datasets_under(path)) or [path]]
-    bad = {open_reader(path): set[int]() for path in paths}
-    reports = []
+    reports = [VerificationReport(reader, options.strict) for reader in open_datasets(options.paths)]
     warnings.simplefilter("ignore")  # what reading warns of is a finding here
-    for folder, numbers in bad.items():
-        findings = []
-        for finding in (finding for finding in verify(folder) if finding.kind not in options.ignore):
-            severity = "error" if options.strict or finding.kind in ERRORS else "warning"
-            findings.append({"severity": severity, **finding._asdict()})
-            if severity == "error" and finding.episode is not None and finding.kind != "metadata":
-                numbers.add(folder.spans[str(finding.split)][finding.episode])
+    for report in reports:
+        for finding in verify(report.reader):
+            if finding.kind in options.ignore:
+                continue
+            report.findings.append(finding)
             if not options.json:
-                say(f"{severity}: {finding}")
-        errors = sum(finding["severity"] == "error" for finding in findings)
-        total = folder.episode_count
-        reports.append({"path": str(folder.path), "episodes": total, "errors": errors, "findings": findings})
+                say(f"{report.severity(finding)}: {finding}")
         if not options.json:
-            counts = f"{errors} errors, {len(findings) - errors} warnings"
-            say(f"{folder.path}: {total} episodes, {len(numbers)} bad; {counts}.")
+            say(report.summary())
     if options.json:
-        say(json.dumps({"datasets": reports}, indent=2))
+        say(json.dumps({"datasets": [report.to_json() for report in reports]}, indent=2))
     if options.bad_list:
-        write_exclusions(local_path(options.bad_list), bad)
-    return int(any(report["errors"] for report in reports))
+        write_exclusions(local_path(options.bad_list), {report.reader: report.bad_episodes for report in reports})
+    return 1 if any(report.errors for report in reports) else 0
+
+
+def _kind(text: str) -> str:
+    kinds = (*ERRORS, *WARNINGS)
+    if text not in kinds:
+        raise argparse.ArgumentTypeError(f"{text!r} is not known. {choices(text, kinds)}")
+    return text

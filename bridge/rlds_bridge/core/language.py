@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rlds_bridge.core.tree import flatten
 
@@ -24,11 +23,11 @@ def find_instruction_key(values: Mapping[str, object]) -> str | None:
     return instruction_key(key for key in named if _is_text_column(values[key]))
 
 
-def find_instructions(steps: Mapping[str, Any]) -> NDArray[np.object_] | None:
-    """Each step's instruction. None if the steps have none."""
+def find_instructions(steps: Mapping[str, Any]) -> list[bytes]:
+    """Each step's instruction. Empty if the steps have none."""
     values = flatten(steps)
     key = find_instruction_key(values)
-    return None if key is None else values[key]
+    return [] if key is None else list(values[key])
 
 
 def _is_text_column(column: object) -> bool:

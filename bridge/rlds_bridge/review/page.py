@@ -1,4 +1,4 @@
-"""`view`: some episodes as one HTML file that needs no server and no network."""
+"""The viewer's page: some episodes as one HTML file that needs no server and no network."""
 
 import base64
 import hashlib
@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import DataError
@@ -17,57 +18,75 @@ from rlds_bridge.core.text import as_text
 from rlds_bridge.core.tree import flatten
 from rlds_bridge.review.pictures import as_jpeg
 
-_MOST_LINES = 64  # in one plot; a wider value is an embedding
+_DEFAULT_RATE = 10
+_PLOTTED = ("action", "observation", "reward", "next/reward")
+_MAX_LINES = 64  # in one plot; a wider value is an embedding
 
 
 def page(title: str, episodes: Iterable[dict[str, Any]]) -> Iterator[bytes]:
-    """A dataset's text is only ever JSON, which the script shows as text. The policy lets no other script run."""
+    """The HTML file, a part at a time, for episodes as `episode_json` gives them.
+
+    A dataset's text is only ever JSON, which the script shows as text. The page's policy lets no other script run.
+    """
     files = importlib.resources.files(__package__)
-    template, script = ((files / name).read_text() for name in ("viewer.html", "viewer.js"))
+    script = (files / "viewer.js").read_text()
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    yield template.replace("SCRIPT_DIGEST", digest).encode()
-    yield _json("title", title)
+    yield (files / "viewer.html").read_text().replace("SCRIPT_DIGEST", digest).encode()
+    yield _json_element("title", title)
     for episode in episodes:
         heading = {key: episode.get(key) for key in ("label", "steps", "task", "error")}
-        yield _json("heading", heading) + _json("episode", episode)
+        yield _json_element("heading", heading) + _json_element("episode", episode)
     yield f"<script>{script}</script>\n".encode()
 
 
-def shown(label: str, episode: Episode, rate: float | None) -> dict[str, Any]:
-    steps = flatten(episode.steps)
-    texts = find_instructions(episode.steps)
-    tasks = [] if texts is None else list(map(as_text, texts))
+def episode_json(label: str, episode: Episode, rate: float | None) -> dict[str, Any]:
+    """What viewer.js shows of an episode."""
     cameras = {}
     plots = {}
-    for key, values in steps.items():
+    for key, values in flatten(episode.steps).items():
         if is_images(values):
-            cameras[key] = _pictures(values)
-        elif key.startswith(("action", "observation", "reward", "next/reward")) and values.dtype.kind in "biuf":  # noqa: SIM102
-            if len(values) and 0 < values[0].size <= _MOST_LINES:
-                lines = values.reshape(len(values), -1).T.astype(float).tolist()
-                plots[key] = [
-                    [float(f"{value:.6g}") if np.isfinite(value) else None for value in line] for line in lines
-                ]
-    facts = {
+            cameras[key] = _thumbnails(values)
+        elif key.startswith(_PLOTTED) and _fits_a_plot(values):
+            plots[key] = _plot_lines(values)
+    tasks = [as_text(text) for text in find_instructions(episode.steps)]
+    metadata = {
         key: as_text(value) if isinstance(value, bytes) else str(value)
         for key, value in flatten(episode.metadata).items()
     }
-    about = {"label": label, "steps": len(episode), "task": next(filter(None, tasks), ""), "rate": rate or 10}
-    return {**about, "tasks": tasks, "cameras": cameras, "plots": plots, "metadata": facts}
+    return {
+        "label": label,
+        "steps": len(episode),
+        "task": next(filter(None, tasks), ""),
+        "rate": rate or _DEFAULT_RATE,
+        "tasks": tasks,
+        "cameras": cameras,
+        "plots": plots,
+        "metadata": metadata,
+    }
 
 
-def _pictures(frames: Frames) -> list[str]:
-    """An image that does not decode is empty."""
-    pictures: list[str] = []
-    while len(pictures) < len(frames):
+def _fits_a_plot(values: NDArray[Any]) -> bool:
+    return values.dtype.kind in "biuf" and len(values) > 0 and 0 < values[0].size <= _MAX_LINES
+
+
+def _plot_lines(values: NDArray[Any]) -> list[list[float | None]]:
+    """Each dimension's values over the steps, to six digits. JSON has no NaN, so that is None."""
+    lines = values.reshape(len(values), -1).T.astype(float).tolist()
+    return [[float(f"{value:.6g}") if np.isfinite(value) else None for value in line] for line in lines]
+
+
+def _thumbnails(frames: Frames) -> list[str]:
+    """Each frame as a JPEG in base64, or an empty string if it does not decode."""
+    thumbnails: list[str] = []
+    while len(thumbnails) < len(frames):
         try:
-            for pixels in frames[len(pictures) :]:
-                pictures.append(base64.b64encode(as_jpeg(pixels)).decode())
+            for pixels in frames[len(thumbnails) :]:
+                thumbnails.append(base64.b64encode(as_jpeg(pixels)).decode())
         except DataError:
-            pictures.append("")
-    return pictures
+            thumbnails.append("")
+    return thumbnails
 
 
-def _json(kind: str, content: Any) -> bytes:
+def _json_element(kind: str, content: object) -> bytes:
     text = json.dumps(content, separators=(",", ":")).replace("<", "\\u003c")
     return f'<script type="application/json" class="{kind}">{text}</script>\n'.encode()

@@ -12,16 +12,19 @@ _QUALITY = 75
 
 
 def as_picture(pixels: NDArray[Any]) -> Image.Image:
-    """Depth is grey, from its nearest value to its farthest."""
+    """An RGB picture of one frame. Depth is grey, from its nearest value to its farthest."""
     pixels = np.atleast_3d(pixels)
     if pixels.dtype != np.uint8:
         values = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
         pixels = ((values - values.min()) * 255 / (np.ptp(values) or 1)).astype(np.uint8)
-    return Image.fromarray(np.ascontiguousarray(pixels[..., [0, 1, 2] if pixels.shape[2] > 2 else [0, 0, 0]]))
+    channels = [0, 1, 2] if pixels.shape[2] > 2 else [0, 0, 0]
+    return Image.fromarray(np.ascontiguousarray(pixels[..., channels]))
 
 
 def as_jpeg(pixels: NDArray[Any]) -> bytes:
+    """A thumbnail of one frame, for the viewer."""
     picture = as_picture(pixels)
     picture.thumbnail((_SIDE, _SIDE), Image.Resampling.BILINEAR)
-    picture.save(buffer := io.BytesIO(), "JPEG", quality=_QUALITY)
+    buffer = io.BytesIO()
+    picture.save(buffer, "JPEG", quality=_QUALITY)
     return buffer.getvalue()

@@ -1,8 +1,9 @@
-"""`verify`: every episode read, decoded and examined."""
+"""Verifying a dataset: every episode is read, decoded and checked."""
 
-import contextlib
-from collections.abc import Iterator
-from typing import NamedTuple
+import functools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -13,66 +14,135 @@ from rlds_bridge.core.language import instruction_key
 from rlds_bridge.core.parallel import in_order
 from rlds_bridge.core.text import printable
 from rlds_bridge.core.tree import flatten
-from rlds_bridge.formats.reader import DatasetReader, Shard
+from rlds_bridge.formats.reader import DatasetReader, EpisodeRef
+from rlds_bridge.formats.registry import datasets_under, is_dataset, open_reader
 from rlds_bridge.recipes.catalogue import stored_rate
 from rlds_bridge.recipes.infer import inferred_recipe
-from rlds_bridge.review.checks import Examined, Flaw, examine
+from rlds_bridge.recipes.recipe import Recipe
+from rlds_bridge.review.checks import ERRORS, EpisodeCheck, Flaw, check_episode
+from rlds_bridge.storage.files import PathLike, location
 
 
 class Finding(NamedTuple):
-    """Without an episode it is about the whole dataset, and without a step about the whole episode."""
+    """One thing that is wrong with a dataset."""
 
     kind: str
-    split: str | None
-    episode: int | None  # within its split
-    step: int | None
+    """One of `ERRORS` and `WARNINGS`."""
     text: str
+    episode: EpisodeRef | None = None
+    """None if it is about the whole dataset."""
+    step: int | None = None
+    """None if it is about the whole episode."""
 
     def __str__(self) -> str:
-        place = "all episodes" if self.episode is None else f"{self.split} episode {self.episode}"
-        return f"{place}, {'all steps' if self.step is None else f'step {self.step}'}: {self.text} [{self.kind}]"
+        episode = "all episodes" if self.episode is None else self.episode.label
+        step = "all steps" if self.step is None else f"step {self.step}"
+        return f"{episode}, {step}: {self.text} [{self.kind}]"
 
 
-def verify(folder: DatasetReader) -> Iterator[Finding]:
-    yield from (Finding("metadata", None, None, None, problem.text) for problem in folder.problems)
-    if instruction_key(flatten(folder.schema.steps)) is None:
-        yield Finding("instruction", None, None, None, "the schema has no instruction")
-    recipe = None
-    rate = stored_rate(folder)
-    with contextlib.suppress(ConfigError):  # it has no action to examine
-        recipe = inferred_recipe(folder)
+@dataclass
+class VerificationReport:
+    """A dataset's findings, and which of them count as errors."""
 
-    def work(place: tuple[str, Shard, int]) -> Examined:
-        _, shard, number = place
-        try:
-            examined = examine(shard.read(number, folder.schema).episode, recipe, rate)
-            if unlisted_records := number + 1 == shard.count and shard.unlisted_records():
-                examined.flaws.append(Flaw("metadata", None, unlisted_records))
-        except DataError as error:
-            return Examined([Flaw("damaged", None, str(error))])
-        return examined
+    reader: DatasetReader
+    strict: bool
+    """Whether warnings count as errors."""
+    findings: list[Finding] = field(default_factory=list)
 
-    folder.prefetch_stats()
-    places = [
-        (split, shard, n) for split, shards in folder.splits.items() for shard in shards for n in range(shard.count)
-    ]
-    results = tqdm(in_order(work, places, usable_cores()), printable(f"Verifying {folder.name}"), len(places), delay=1)
-    seen: dict[bytes, str] = {}
-    least = np.array(np.inf)
-    greatest = np.array(-np.inf)
-    names = list[str]()
-    for (split, shard, number), examined in zip(places, results, strict=True):
-        episode = shard.first + number - folder.spans[split].start
-        yield from (Finding(kind, split, episode, step, text) for kind, step, text in examined.flaws)
-        if (
-            examined.content
-            and (first := seen.setdefault(examined.content, own := f"{split} episode {episode}")) != own
-        ):
-            yield Finding("duplicate", split, episode, None, f"it is the same as {first}")
-        if examined.standard:
-            action = examined.standard.action.values
-            names = [d.name for d in examined.standard.action.dimensions]
-            least = np.minimum(least, action.min(axis=0))
-            greatest = np.maximum(greatest, action.max(axis=0))
-    for at in np.flatnonzero(least == greatest):
-        yield Finding("constant", None, None, None, f"action dimension {at} ({names[at]}) is always {least[at]:g}")
+    def severity(self, finding: Finding) -> Literal["error", "warning"]:
+        return "error" if self.strict or finding.kind in ERRORS else "warning"
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [finding for finding in self.findings if self.severity(finding) == "error"]
+
+    @property
+    def bad_episodes(self) -> set[int]:
+        """The numbers, within the whole dataset, of the episodes that have an error of their own."""
+        return {error.episode.number for error in self.errors if error.episode and error.kind != "metadata"}
+
+    def summary(self) -> str:
+        """The counts, on one line."""
+        errors = len(self.errors)
+        return (
+            f"{self.reader.path}: {self.reader.episode_count} episodes, {len(self.bad_episodes)} bad; "
+            f"{errors} errors, {len(self.findings) - errors} warnings."
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        """What `verify --json` prints for the dataset."""
+        findings = [
+            {
+                "severity": self.severity(finding),
+                "kind": finding.kind,
+                "split": finding.episode.split if finding.episode else None,
+                "episode": finding.episode.position if finding.episode else None,
+                "step": finding.step,
+                "text": finding.text,
+            }
+            for finding in self.findings
+        ]
+        return {
+            "path": str(self.reader.path),
+            "episodes": self.reader.episode_count,
+            "errors": len(self.errors),
+            "findings": findings,
+        }
+
+
+def open_datasets(paths: Iterable[PathLike]) -> list[DatasetReader]:
+    """The datasets at these paths. A path that is not a dataset stands for those under it."""
+    readers: list[DatasetReader] = []
+    for path in map(location, paths):
+        children = [] if is_dataset(path) else datasets_under(path)
+        readers += map(open_reader, children or [path])
+    return readers
+
+
+def verify(reader: DatasetReader) -> Iterator[Finding]:
+    """Everything that is wrong with a dataset, as it is found."""
+    for problem in reader.problems:
+        yield Finding("metadata", problem.text)
+    if instruction_key(flatten(reader.schema.steps)) is None:
+        yield Finding("instruction", "the schema has no instruction")
+
+    first_with_content: dict[bytes, EpisodeRef] = {}
+    action_min = np.array(np.inf)
+    action_max = np.array(-np.inf)
+    action_names: list[str] = []
+    for episode, check in _check_all(reader):
+        for flaw in check.flaws:
+            yield Finding(flaw.kind, flaw.text, episode, flaw.step)
+        if check.digest in first_with_content:
+            yield Finding("duplicate", f"it is the same as {first_with_content[check.digest].label}", episode)
+        elif check.digest:
+            first_with_content[check.digest] = episode
+        if check.action is not None:
+            action_names = [dimension.name for dimension in check.action.dimensions]
+            action_min = np.minimum(action_min, check.action.values.min(axis=0))
+            action_max = np.maximum(action_max, check.action.values.max(axis=0))
+    for at in np.flatnonzero(action_min == action_max):
+        yield Finding("constant", f"action dimension {at} ({action_names[at]}) is always {action_min[at]:g}")
+
+
+def _check_all(reader: DatasetReader) -> Iterator[tuple[EpisodeRef, EpisodeCheck]]:
+    try:
+        recipe = inferred_recipe(reader)  # a built-in one might drop steps, and so misnumber them
+    except ConfigError:  # there is no action to check
+        recipe = None
+    reader.prefetch_stats()
+    episodes = list(reader.episodes())
+    checks = in_order(functools.partial(_read_and_check, recipe, stored_rate(reader)), episodes, usable_cores())
+    progress = tqdm(checks, printable(f"Verifying {reader.name}"), len(episodes), delay=1)
+    return zip(episodes, progress, strict=True)
+
+
+def _read_and_check(recipe: Recipe | None, rate: float | None, episode: EpisodeRef) -> EpisodeCheck:
+    try:
+        check = check_episode(episode.read().episode, recipe, rate)
+        ends_shard = episode.record + 1 == episode.shard.count
+        if ends_shard and (unlisted := episode.shard.unlisted_records()):
+            check.flaws.append(Flaw("metadata", None, unlisted))
+    except DataError as error:
+        return EpisodeCheck([Flaw("damaged", None, str(error))])
+    return check
