@@ -7,15 +7,22 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rlds_bridge.core.errors import ConfigError
-from rlds_bridge.images.simd import add_weighted, black, helper, kernel, store
+from rlds_bridge.images.compiling import Floats, Indices, Pixels, helper, kernel
+from rlds_bridge.images.simd import add_weighted, black, store
 
-_Taps = tuple[NDArray[np.intp], NDArray[np.float32]]
+_TRIANGLE = 1  # the filters, by their radius
+_LANCZOS = 3
 
 
 def resize_image(images: ArrayLike, size: tuple[int, int]) -> NDArray[np.uint8]:
-    """Resize uint8 RGB images of shape (..., height, width, 3) exactly as the loader does."""
+    """Resize images exactly as the loader does, so that a policy sees at deployment what it saw in training.
+
+    Args:
+        images: uint8 RGB, of shape (..., height, width, 3).
+        size: The new height and width. The image is stretched to it, with an antialiased Lanczos filter.
+    """
     pixels = np.asarray(images)
-    if pixels.dtype != np.uint8 or pixels.ndim < 3 or pixels.shape[-1] != 3 or (not all(pixels.shape[-3:])):
+    if pixels.dtype != np.uint8 or pixels.ndim < 3 or pixels.shape[-1] != 3 or 0 in pixels.shape[-3:]:
         raise ConfigError(
             f"Expected uint8 images of shape (..., height, width, 3), found {pixels.dtype} {pixels.shape}."
         )
@@ -27,21 +34,24 @@ def resize_image(images: ArrayLike, size: tuple[int, int]) -> NDArray[np.uint8]:
 
 
 def check_size(size: Any) -> None:
+    """Raise unless `size` is a height and a width."""
     if np.shape(size) != (2,) or not all(isinstance(side, int | np.integer) and side > 0 for side in size):
         raise ConfigError(f"A size is (height, width) in whole pixels; found {size!r}.")
 
 
-def resize_into(image: NDArray[np.uint8], out: NDArray[np.uint8]) -> None:
-    (height, width, _) = image.shape
-    (new_height, new_width, _) = out.shape
-    rows = _taps(height, new_height, 3)
-    columns = _taps(width, new_width, 3)
+def resize_into(image: Pixels, out: Pixels) -> None:
+    """Resize one contiguous RGB image to the size of `out`."""
+    height, width, _ = image.shape
+    new_height, new_width, _ = out.shape
+    rows = _taps(height, new_height, _LANCZOS)
+    columns = _taps(width, new_width, _LANCZOS)
     _resize(image.reshape(height, -1), out.reshape(new_height, -1), *rows, *columns)
 
 
-def resize_depth(depth: NDArray[np.float32], size: tuple[int, ...]) -> NDArray[np.float32]:
-    for new_length in size:
-        starts, weights = _taps(len(depth), new_length, 1)
+def resize_depth(depth: Floats, size: tuple[int, ...]) -> Floats:
+    """One depth image of shape (height, width), resized bilinearly."""
+    for new_length in size:  # the rows, and then those of the transpose
+        starts, weights = _taps(len(depth), new_length, _TRIANGLE)
         total = np.zeros((new_length, depth.shape[1]), np.float32)
         for tap in range(weights.shape[1]):
             used = weights[:, tap] != 0  # so that a NaN hole spreads no further than the filter reaches
@@ -51,10 +61,10 @@ def resize_depth(depth: NDArray[np.float32], size: tuple[int, ...]) -> NDArray[n
 
 
 @functools.lru_cache(maxsize=256)
-def _taps(length: int, new_length: int, radius: int) -> _Taps:
+def _taps(length: int, new_length: int, radius: int) -> tuple[Indices, Floats]:
     """For each output position, its first input position and the weights from there on.
 
-    Radius 1 is the triangle filter and 3 is Lanczos. Shrinking widens either by the same factor.
+    Shrinking widens the filter by the same factor.
     """
     scale = length / new_length
     stretch = max(scale, 1.0)
@@ -62,13 +72,15 @@ def _taps(length: int, new_length: int, radius: int) -> _Taps:
     count = min(int(np.ceil(2 * radius * stretch)), length)
     starts = np.clip(np.floor(centres - radius * stretch).astype(np.intp) + 1, 0, length - count)
     distance = np.abs(starts[:, None] + np.arange(count) - centres[:, None]) / stretch
-    weights = 1 - distance if radius == 1 else np.sinc(distance) * np.sinc(distance / radius)
+    weights = 1 - distance if radius == _TRIANGLE else np.sinc(distance) * np.sinc(distance / radius)
     weights[distance >= radius] = 0
     return starts, (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
 @kernel
-def _resize(image: Any, out: Any, tops: Any, row_weights: Any, lefts: Any, column_weights: Any) -> None:
+def _resize(
+    image: Pixels, out: Pixels, tops: Indices, row_weights: Floats, lefts: Indices, column_weights: Floats
+) -> None:
     # Four output rows at a time, so that each horizontal weight is loaded once for all four.
     blends = np.zeros((4, image.shape[1] + 1), np.float32)
     lines = np.empty((4, out.shape[1] + 1), np.float32)
@@ -82,7 +94,8 @@ def _resize(image: Any, out: Any, tops: Any, row_weights: Any, lefts: Any, colum
 
 
 @helper
-def _blend_rows(image: Any, top: int, weights: Any, blend: Any) -> None:
+def _blend_rows(image: Pixels, top: int, weights: Floats, blend: Floats) -> None:
+    """The vertical pass: `blend` becomes the weighted sum of the rows from `top` on."""
     for i in range(len(blend)):
         blend[i] = 0
     # Four taps at a time: reading and writing `blend` costs more than the arithmetic.
@@ -106,7 +119,8 @@ def _blend_rows(image: Any, top: int, weights: Any, blend: Any) -> None:
 
 
 @helper
-def _blend_columns(blends: Any, lefts: Any, weights: Any, lines: Any) -> None:
+def _blend_columns(blends: Floats, lefts: Indices, weights: Floats, lines: Floats) -> None:
+    """The horizontal pass, from four rows of `blends` to four of `lines`."""
     for x in range(len(lefts)):
         a = black()
         b = black()
@@ -126,6 +140,6 @@ def _blend_columns(blends: Any, lefts: Any, weights: Any, lines: Any) -> None:
 
 
 @helper
-def _round(line: Any, pixels: Any) -> None:
+def _round(line: Floats, pixels: Pixels) -> None:
     for i in range(len(pixels)):
         pixels[i] = np.int32(min(max(line[i] + np.float32(0.5), np.float32(0)), np.float32(255)))

@@ -1,4 +1,4 @@
-"""What the image kernels need from numba: one way to compile, and a few explicit vector operations.
+"""A few explicit vector operations for the image kernels, as numba intrinsics.
 
 LLVM vectorises loops along a row by itself, but not loops that fetch each pixel from a computed
 column. Those move a pixel as four floats, or a run of pixels as sixteen. The spare lanes are overwritten
@@ -14,24 +14,12 @@ from numba.extending import intrinsic, models, register_model
 
 _VECTOR = ir.VectorType(ir.FloatType(), 4)
 RUN = 16
-_OPTIONS: dict[str, Any] = {"nogil": True, "fastmath": True, "error_model": "numpy"}
-
-
-def kernel(function: Callable[..., Any], **changes: Any) -> Any:
-    """Compile on first use, release the GIL, and keep the machine code for later processes."""
-    try:
-        return numba.njit(cache=True, **_OPTIONS | changes)(function)
-    except RuntimeError:  # no writable folder for numba's cache
-        return numba.njit(**_OPTIONS | changes)(function)
-
-
-def helper(function: Callable[..., Any]) -> Any:
-    """Part of a kernel. It may not allocate, and in return counts no references on each call."""
-    options = {**_OPTIONS, "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(**options)(function)
+"""How many floats `interpolate_run` moves at once."""
 
 
 class _PixelType(numba.types.Type):
+    """Four floats in one register: red, green, blue and a spare."""
+
     def __init__(self) -> None:
         super().__init__("Pixel")
 
@@ -51,12 +39,14 @@ def _instruction(function: Callable[..., Any]) -> Any:
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any, lanes: int = 4) -> Any:
+    """A pointer to `array[index]`, as a vector of so many floats."""
     data = context.make_array(array_type)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [index]), ir.VectorType(ir.FloatType(), lanes).as_pointer())
 
 
 @_instruction
 def black(_: Any) -> Any:
+    """A pixel of zeros."""
     return _PIXEL(), lambda *_: ir.Constant(_VECTOR, [0.0] * 4)
 
 
