@@ -10,7 +10,7 @@ from rlds_bridge.recipes import fields
 from rlds_bridge.recipes.catalogue import ENTRIES
 from rlds_bridge.recipes.entry import CatalogEntry
 from rlds_bridge.recipes.mixes import MIXES, OPENVLA_MIXES
-from rlds_bridge.recipes.recipe import Constant, Part
+from rlds_bridge.recipes.recipe import Constant, Field
 
 _PEER_TESTS = Path(__file__).resolve().parents[1] / "tests/peers"
 _LAYOUTS = runpy.run_path(str(_PEER_TESTS / "layouts.py"))["LAYOUTS"]
@@ -40,7 +40,7 @@ dataset's published *schema*, or only the peers' *source*, in which case the rec
 """
 
 
-def _meaning(parts: Sequence[Part]) -> str:
+def _meaning(parts: Sequence[Field | Constant]) -> str:
     words = [f"[{' '.join(p.names)}]" if isinstance(p, Constant) else " ".join(p.names or ()) for p in parts]
     text = " ".join(words).replace("delta_", "Δ")
     for mark in ("Δ", ""):

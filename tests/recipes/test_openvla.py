@@ -22,23 +22,32 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*does not vary")
 @pytest.mark.parametrize("own_statistics", [True, False], ids=["our statistics", "its file"])
 @pytest.mark.parametrize("name", NAMES)
 def test_samples_equal_openvlas(name, own_statistics):
-    # OpenVLA reads a copy of Kuka that is filtered already.
+    # OpenVLA reads a copy of Kuka that is filtered already, and swaps no colours.
     recipe = replace(rb.RECIPES[name].for_openvla(), keep=None, keep_steps=None)
     statistics = None if own_statistics else SAVED / "dataset_statistics.json"
-    source = rb.Source(fixture(name), name=name, recipe=recipe, normalization="bounds_q99", statistics=statistics)
-    batch = first_batch(
-        rb.Pipeline([source], cameras=[], proprio=True, window=2, future_actions=3), repeat=False, shuffle=False
+    source = rb.Source(
+        fixture(name), name=name, recipe=recipe, normalization="bounds_q99", statistics=statistics, bgr=False
     )
-    episodes, stored = batch["sample_id"][:, 1], rb.open_dataset(fixture(name))
+    stored = rb.open_dataset(fixture(name))
+    views = {"primary", *recipe.swap} & recipe.cameras.keys()
+    sizes = {view: standardize(recipe, stored[0]).images[recipe.cameras[view]][0].shape[:2] for view in views}
+    cameras = [rb.Camera(view, size) for view, size in sizes.items()]
+    batch = first_batch(
+        rb.Pipeline([source], cameras=cameras, proprio=True, window=2, future_actions=3), repeat=False, shuffle=False
+    )
+    episodes = batch["sample_id"][:, 1]
     numbers = sorted(set(episodes), key=lambda number: np.sum(episodes == number))
     for number, expected in zip(numbers, json.loads((SAVED / f"{name}.json").read_text()), strict=True):
         rows = episodes == number
         np.testing.assert_allclose(batch["action"][rows], expected["action"], atol=2e-5)
         np.testing.assert_allclose(batch["observation/proprio"][rows, -1], expected["proprio"], atol=2e-5)
         assert batch["task/language_instruction"][rows].tolist() == expected["language_instruction"]
-        images, views = standardize(recipe, stored[number]).images, {"primary", *recipe.swap} & recipe.cameras.keys()
+        # OpenVLA's images are saved as digests of their stored bytes. Ours must be those bytes, decoded.
+        images = standardize(recipe, stored[number]).images
         options = [[digest(images[recipe.cameras[v]].encoded(t)) for t in range(rows.sum())] for v in views]
         assert expected["image_primary"] in (options or [[""] * rows.sum()])
+        for t, pixels in enumerate(batch["observation/image_primary"][rows, -1] if views else ()):
+            assert any(np.array_equal(pixels, images[recipe.cameras[view]][t]) for view in views), t
 
 
 @needs_saved

@@ -75,16 +75,17 @@ _FLEXIBLE = {
 
 
 def _for_openvla(weights: Weights, *without: str) -> dict[str, float]:
-    """It has no dataset that lacks a fixed camera, and another name for Bridge."""
+    """OpenVLA's form of a mix: it has no dataset that lacks a fixed camera, and another name for Bridge."""
     dropped = ("nyu_door_opening_surprising_effectiveness", *without)
-    return {name.replace("bridge_dataset", "bridge_orig"): w for name, w in weights.items() if name not in dropped}
+    kept = {name: weight for name, weight in weights.items() if name not in dropped}
+    return {name.replace("bridge_dataset", "bridge_orig"): weight for name, weight in kept.items()}
 
 
 _PLUS = {**_for_openvla(_SOUP), "fmb_dataset": 1.0, "dobbe": 0.2, "droid": 0.06}
 MIXES: Mapping[str, Weights] = {
     "bridge": {"bridge_dataset": 1.0},
     "rtx": _RTX,
-    "rtx_franka": {**_RTX, **_FRANKA},  # both peers list four datasets twice, and use the first weight
+    "rtx_franka": {**_RTX, **_FRANKA},  # Octo and OpenVLA list four datasets twice, and use the first weight
     "oxe_magic_soup": _SOUP,
     "oxe_flex_act_soup": {**_SOUP, **_FLEXIBLE},
 }
@@ -92,9 +93,8 @@ OPENVLA_MIXES: Mapping[str, Weights] = {
     "bridge": {"bridge_orig": 1.0},
     "bridge_rt_1": {"bridge_orig": 1.0, "fractal20220817_data": 1.0},
     "rtx": _for_openvla(_RTX),
-    "rtx_franka": _for_openvla(
-        MIXES["rtx_franka"], "berkeley_rpt_converted_externally_to_rlds"
-    ),  # listed, but refused for its joint actions
+    # OpenVLA lists berkeley_rpt, but refuses it for its joint actions.
+    "rtx_franka": _for_openvla(MIXES["rtx_franka"], "berkeley_rpt_converted_externally_to_rlds"),
     "oxe_magic_soup": _for_openvla(_SOUP, "bc_z"),
     "oxe_magic_soup_plus": _PLUS,
     "oxe_magic_soup_plus_minus": {**_for_openvla(_PLUS, "language_table", "droid"), "fractal20220817_data": 1.0},
@@ -102,7 +102,10 @@ OPENVLA_MIXES: Mapping[str, Weights] = {
 
 
 def weights_of(mix: str, variant: Variant = "octo") -> Weights:
-    """A name that both peers use means `variant`'s mix. A dataset's name is a mix of one."""
+    """A mix's weights, by dataset. A name that Octo and OpenVLA both use means `variant`'s mix.
+
+    A dataset's name is a mix of one.
+    """
     mixes = {**MIXES, **OPENVLA_MIXES} if variant == "openvla" else {**OPENVLA_MIXES, **MIXES}
     if mix not in mixes and mix not in RECIPES:
         raise ConfigError(f"There is no mix or dataset {mix!r}. {choices(mix, mixes)}")

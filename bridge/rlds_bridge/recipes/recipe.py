@@ -56,9 +56,6 @@ class Constant:
         object.__setattr__(self, "names", _as_tuple(self.names))
 
 
-Part = Field | Constant
-
-
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     """How to read one dataset: which of its keys are the action, the state, the cameras and the instruction.
@@ -112,7 +109,7 @@ def _as_tuple(names: Sequence[str]) -> tuple[str, ...]:
 
 def _as_parts(name: str, given: object) -> tuple[Field | Constant, ...]:
     listed = given if isinstance(given, list | tuple) else [given]
-    parts = tuple(Field(part) if isinstance(part, str) else part for part in listed)
+    parts: tuple[Any, ...] = tuple(Field(part) if isinstance(part, str) else part for part in listed)
     if not all(isinstance(part, Field | Constant) for part in parts):
         raise ConfigError(f"Recipe.{name} is a list of Field and Constant; found {given!r}.")
     return parts
