@@ -30,8 +30,8 @@ if TYPE_CHECKING:
         RandomSaturation,
     )
     from rlds_bridge.images.resize import resize_image
-    from rlds_bridge.jobs.conversion.run import convert
-    from rlds_bridge.jobs.merging.run import merge
+    from rlds_bridge.jobs.convert import convert
+    from rlds_bridge.jobs.merge import merge
     from rlds_bridge.pipeline.config import (
         Blocks,
         Camera,
@@ -96,8 +96,8 @@ __all__ = [
 ]
 
 _SLOW_MODULES = {
-    "convert": "jobs.conversion.run",
-    "merge": "jobs.merging.run",
+    "convert": "jobs.convert",
+    "merge": "jobs.merge",
     "contact_sheet": "review.sheet",
     "LeRobotStream": "torch.lerobot_stream",
     "TorchRLDSDataset": "torch.dataset",

@@ -143,7 +143,7 @@ def test_outputs_that_would_lose_data_are_refused(pool, tmp_path):
 
 STALLING = """
 import sys, time, rlds_bridge as rb
-from rlds_bridge.jobs.staging import Workspace
+from rlds_bridge.jobs.staging import Staging
 Workspace.publish = lambda self: (print(flush=True), time.sleep(60))
 rb.merge([sys.argv[1]] * 2, sys.argv[2])
 """

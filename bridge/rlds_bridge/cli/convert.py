@@ -5,15 +5,17 @@ from fractions import Fraction
 
 from rlds_bridge.cli.arguments import add_output_arguments, add_recipe_argument, given, numbers
 from rlds_bridge.cli.output import say
+from rlds_bridge.formats.registry import writable_formats
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the flags, each of which is a keyword of `convert`."""
     add = parser.add_argument
     add("source", metavar="SRC")
     add("destination", metavar="DST")
     add(
         "--format",
-        choices=["lerobot-v3.0", "lerobot-v2.1", "rlds"],
+        choices=list(writable_formats()),
         help="default: lerobot-v3.0 from RLDS, and rlds from LeRobot",
     )
     add("--fps", type=_rate, help="such as 30, 3.75 or 30000/1001 (default: the recording's or the recipe's)")
@@ -35,7 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from rlds_bridge.jobs.conversion.run import convert
+    """Convert, and print the report."""
+    from rlds_bridge.jobs.convert import convert
 
     report = convert(**given(options))
     if options.dry_run:

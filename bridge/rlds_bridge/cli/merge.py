@@ -4,19 +4,22 @@ import argparse
 
 from rlds_bridge.cli.arguments import add_output_arguments, given
 from rlds_bridge.cli.output import say
+from rlds_bridge.formats.registry import writable_formats
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the flags, each of which is a keyword of `merge`."""
     add = parser.add_argument
     add("sources", nargs="+", metavar="SRC")
     add("--output", "-o", required=True, metavar="DST")
-    add("--format", choices=["lerobot-v3.0", "lerobot-v2.1"], help="of a LeRobot result (default: lerobot-v3.0)")
+    add("--format", choices=list(writable_formats()), help="a version of the sources' format (default: the newest)")
     add("--count-pixels", action="store_true", help="decode frames where exact camera statistics need it")
     add_output_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> None:
-    from rlds_bridge.jobs.merging.run import merge
+    """Merge, and print the report."""
+    from rlds_bridge.jobs.merge import merge
 
     report = merge(**given(options))
     say(*report.notes, *(f"Skipped {reason}" for reason in report.skipped))

@@ -1,13 +1,16 @@
-"""The known formats, and opening a dataset by its path."""
+"""The known formats: opening a dataset by its path, and finding a writer by its format's name."""
 
 import importlib
+import pkgutil
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from rlds_bridge.core.errors import DataError, choices
+from rlds_bridge.core.errors import ConfigError, DataError, choices
 from rlds_bridge.formats.policy import BadDataPolicy
 from rlds_bridge.formats.reader import DatasetReader, ReadOptions
 from rlds_bridge.formats.rlds.reader import newest_version
+from rlds_bridge.formats.vocabulary import Translation
+from rlds_bridge.formats.writer import Encoder
 from rlds_bridge.storage.files import Location, PathLike, location, subfolders
 
 _SEARCH_DEPTH = 3
@@ -20,12 +23,24 @@ class Format(NamedTuple):
     """The file that makes a folder a dataset of this format."""
     module: str
     """The module whose `open_reader(root, options)` gives a `DatasetReader`. It is imported on first use."""
+    encoder: str | None = None
+    """Its subclass of `Encoder`, as "module:Class". Without one, the format is only read."""
+    versions: tuple[str, ...] = ()
+    """The versions that can be written, if there are several. The first is the default."""
 
 
 FORMATS = {
-    "rlds": Format("dataset_info.json", "rlds_bridge.formats.rlds.reader"),
-    "lerobot": Format("meta/info.json", "rlds_bridge.formats.lerobot.reader"),
+    "rlds": Format(
+        "dataset_info.json", "rlds_bridge.formats.rlds.reader", "rlds_bridge.formats.rlds.encoder:RldsEncoder"
+    ),
+    "lerobot": Format(
+        "meta/info.json",
+        "rlds_bridge.formats.lerobot.reader",
+        "rlds_bridge.formats.lerobot.encoder:LeRobotEncoder",
+        versions=("v3.0", "v2.1"),
+    ),
 }
+"""By family, which is a format's name without a version. By default a conversion is to the first other one."""
 
 
 class NoSuchFolder(DataError):
@@ -92,6 +107,34 @@ def datasets_under(parent: Location, depth: int = _SEARCH_DEPTH) -> list[Locatio
         else:
             found += datasets_under(child, depth - 1)
     return found
+
+
+def family_at(root: Location) -> str:
+    """The family of the dataset that a reader has as its `path`."""
+    return next(family for family, format in FORMATS.items() if (root / format.marker).exists())
+
+
+def writable_formats() -> dict[str, str]:
+    """The names that `format=` takes, such as "lerobot-v2.1", each with its family."""
+    names: dict[str, str] = {}
+    for family, format in FORMATS.items():
+        if format.encoder:
+            names |= {f"{family}-{version}": family for version in format.versions} or {family: family}
+    return names
+
+
+def encoder_of(family: str) -> type[Encoder[Any]]:
+    """The class that writes a family's datasets. It is imported on first use."""
+    encoder = FORMATS[family].encoder
+    if encoder is None:
+        raise ConfigError(f"{family} datasets can only be read. Convert them to another format first.")
+    return pkgutil.resolve_name(encoder)
+
+
+def translate(reader: DatasetReader) -> Translation:
+    """How a dataset's steps read in the common vocabulary."""
+    family = family_at(reader.path)
+    return encoder_of(family).translate(reader) if FORMATS[family].encoder else Translation.identity(reader)
 
 
 def _find(folder: Location) -> tuple[Location, Format] | None:

@@ -1,1 +1,1 @@
-"""Jobs that turn datasets into another dataset: convert and merge."""
+"""Jobs that turn datasets into another dataset: `convert` and `merge`. Start reading at `engine.py`."""

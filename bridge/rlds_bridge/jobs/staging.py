@@ -1,131 +1,199 @@
-"""DST.partial: where a new dataset lives until it is whole, and from where a conversion resumes."""
+"""DST.partial: where a new dataset lives until it is whole, and from where a job resumes.
+
+lock             held by the job that is at work
+conversion.json  the key of that job, or null if it cannot be resumed
+units/N.zip      the checkpoint of each finished unit
+draft/           the new dataset
+replaced/        the old dataset, from just before the draft takes its place until it is deleted
+"""
 
 import contextlib
-import fcntl
 import os
 import shutil
-import time
-from collections.abc import Iterable, Iterator, Mapping
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rlds_bridge.core.errors import ConfigError
-from rlds_bridge.storage.files import Location, PathLike, local_path, read_json
-from rlds_bridge.storage.janitor import Janitor
+from rlds_bridge.formats import registry
+from rlds_bridge.jobs.change import Plan
+from rlds_bridge.jobs.job import Job
+from rlds_bridge.jobs.sources import JobSource
+from rlds_bridge.storage.files import read_json
+from rlds_bridge.storage.locks import exclusive_lock
 from rlds_bridge.storage.writing import sync_folder, write_json
 
-VERSION = 1
 PROVENANCE = "meta/rlds_bridge.json"
-_LOCK_SECONDS = 2  # a killed merge's janitor may still be at work
+"""The file in a new dataset that records how it was made."""
+_VERSION = 1  # of that file, and of conversion.json
+_LOCK = "lock"
+_KEY_FILE = "conversion.json"
+_OWN_NAMES = ("replaced", "draft", "units", _KEY_FILE, _LOCK)  # in the order in which they are removed
 
 
+@dataclass(frozen=True)
 class Staging:
-    """Work with a `key` is kept after a failure, to be resumed. Work without one is removed, even after a kill."""
+    """The staging folder of one job."""
 
-    def __init__(
-        self, target: PathLike, is_rlds: bool, sources: Iterable[Location], key: str | None, overwrite: bool
-    ) -> None:
-        self.target = local_path(target).resolve()
-        self._key = key
-        self._overwrite = overwrite
-        self.folder = self.target.with_name(f"{self.target.name}.partial")
-        for source in (path.resolve() for path in sources if isinstance(path, Path)):
-            if any(map(source.is_relative_to, (self.target, self.folder))) or self.target.is_relative_to(source):
-                raise ConfigError(
-                    f"{self.target} and the source {source} lie one inside the other. Choose a folder beside it."
-                )
-        self._kind, self._sign = ("an RLDS", "dataset_info.json") if is_rlds else ("a LeRobot", "meta/info.json")
-        self.draft = self.folder / "draft"
-        self._marker = self.folder / "conversion.json"
+    destination: Path
+    family: str
+    """The name, in the registry, of the format that is written."""
+    overwrite: bool
+    key: str | None
+    """A digest of the job's data, options and code. None if its work cannot be resumed."""
 
-    def unit(self, number: int) -> Path:
-        return self.folder / "units" / f"{number}.zip"
+    @property
+    def folder(self) -> Path:
+        return self.destination.with_name(f"{self.destination.name}.partial")
 
-    @contextlib.contextmanager
-    def opened(self) -> Iterator[None]:
-        self._check_target()
-        with self._locked() as lock, contextlib.ExitStack() as stack:
-            self._check_earlier_work()
-            if self._key is None:
-                stack.callback(Janitor(self.folder, self.target, lock).sweep)
-            self._prepare()
-            yield
-            self._clear()
-            shutil.rmtree(self.folder)
+    @property
+    def draft(self) -> Path:
+        return self.folder / "draft"
 
-    def describe(self, about: Mapping[str, Any]) -> None:
-        """Keep with the dataset how it was made."""
+    @property
+    def replaced(self) -> Path:
+        return self.folder / "replaced"
+
+    def checkpoint(self, unit: int) -> Path:
+        return self.folder / "units" / f"{unit}.zip"
+
+    def write_provenance(self, provenance: Mapping[str, Any]) -> None:
+        """Keep with the draft how it was made."""
         (self.draft / PROVENANCE).parent.mkdir(exist_ok=True)
-        write_json(self.draft / PROVENANCE, {"version": VERSION, "key": self._key, **about})
+        write_json(self.draft / PROVENANCE, {"version": _VERSION, "key": self.key, **provenance})
 
-    def publish(self) -> None:
-        self._check_target()
-        if self.target.exists() and any(self.target.iterdir()):
-            os.rename(self.target, self.folder / "replaced")
-        os.rename(self.draft, self.target)
-        sync_folder(self.target.parent)
-
-    @contextlib.contextmanager
-    def _locked(self) -> Iterator[int]:
-        deadline = time.monotonic() + _LOCK_SECONDS
-        path = self.folder / "lock"
-        while time.monotonic() < deadline:
-            with contextlib.ExitStack() as stack:
-                try:
-                    self.folder.mkdir(parents=True, exist_ok=True)
-                    strays = {item.name for item in self.folder.glob("[!.]*")} - {"lock"}
-                    if not path.exists() and strays:
-                        raise ConfigError(f"{self.folder} is in the way, and is not ours. Move it.")
-                    file = stack.enter_context(path.open("a"))
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    path.stat()  # it may have been swept away meanwhile
-                except (BlockingIOError, FileNotFoundError):
-                    time.sleep(0.05)
-                    continue
-                yield file.fileno()
-                return
-        raise ConfigError(f"Another conversion or merge is writing {self.target}. Wait for it, or stop it.")
-
-    def _check_target(self) -> None:
-        if not self.target.exists() or (self.target.is_dir() and not any(self.target.iterdir())):
+    def check_destination(self) -> None:
+        """Raise unless the destination is free, or holds a dataset that may be replaced."""
+        destination = self.destination
+        if is_free(destination):
             return
-        if not (self.target / self._sign).exists():
+        encoder = registry.encoder_of(self.family)
+        provenance = destination / PROVENANCE
+        if not (destination / registry.FORMATS[self.family].marker).exists():
             raise ConfigError(
-                f"{self.target} exists and is not {self._kind} dataset, so it is never replaced. Choose another folder."
+                f"{destination} exists and is not {encoder.title}, so it is never replaced. Choose another folder."
             )
-        if not (self.target / PROVENANCE).exists() and (self.target / "recording.json").exists():
-            raise ConfigError(f"{self.target} holds a recording, so it is never replaced. Choose another folder.")
-        # A kill between publishing and tidying up leaves this conversion's own output there.
-        provenance = self.target / PROVENANCE
-        is_own = (
-            self._key
-            and self._marker.exists()
-            and provenance.exists()
-            and read_json(provenance).get("key") == self._key
-        )
-        if not (self._overwrite or is_own):
-            raise ConfigError(f"{self.target} exists. Pass --overwrite to replace it, or choose another folder.")
+        if encoder.recording_marker and (destination / encoder.recording_marker).exists() and not provenance.exists():
+            raise ConfigError(f"{destination} holds a recording, so it is never replaced. Choose another folder.")
+        # A kill between publishing and tidying up leaves this job's own output there.
+        is_own = self.key and _read_key(self.folder / _KEY_FILE) == self.key and _read_key(provenance) == self.key
+        if not (self.overwrite or is_own):
+            raise ConfigError(f"{destination} exists. Pass --overwrite to replace it, or choose another folder.")
 
-    def _check_earlier_work(self) -> None:
-        strays = {path.name for path in self.folder.glob("[!.]*")} - {"lock", "units", "draft", "replaced"}
-        if not self._marker.exists() and strays:
-            raise ConfigError(f"{self.folder} is in the way, and is not ours. Move it.")
-        if self._marker.exists() and read_json(self._marker) != {"version": VERSION, "key": self._key}:
-            if not self._overwrite and any(self.folder.glob("units/*.zip")):
-                raise ConfigError(
-                    f"{self.folder} holds an unfinished conversion with other options or data. Repeat that command to "
-                    "resume it, or pass --overwrite to start again."
+
+@contextlib.contextmanager
+def open_staging(job: Job, sources: Sequence[JobSource], plan: Plan) -> Iterator[Staging]:
+    """The job's staging folder, locked, with an empty draft and any checkpoints that still hold.
+
+    It is removed afterwards, unless the job failed and can be resumed. What a kill leaves, the next job clears.
+    """
+    key = plan.fingerprint.digest if plan.fingerprint and not plan.fingerprint.blind_spots else None
+    staging = Staging(job.target.destination, plan.family, job.overwrite, key)
+    _check_apart(staging, sources)
+    with _locked(staging):
+        succeeded = False
+        try:
+            _put_back_replaced(staging)
+            staging.check_destination()
+            _prepare(staging)
+            if plan.fingerprint and plan.fingerprint.blind_spots:
+                warnings.warn(
+                    "If this job is interrupted, it cannot be resumed, since a change in its code might go unseen: "
+                    f"{'; '.join(plan.fingerprint.blind_spots)}. To vouch for a recipe, set its `version`.",
+                    stacklevel=5,
                 )
-            self._clear()
+            yield staging
+            succeeded = True
+        finally:
+            _put_back_replaced(staging)
+            if succeeded or not _is_resumable(staging):
+                _remove(staging, _OWN_NAMES)
+                with contextlib.suppress(OSError):  # another job has begun in it
+                    staging.folder.rmdir()
 
-    def _prepare(self) -> None:
-        write_json(self._marker, {"version": VERSION, "key": self._key})
-        for name in ("draft", "replaced"):
-            shutil.rmtree(self.folder / name, ignore_errors=True)
-        self.unit(0).parent.mkdir(exist_ok=True)
-        self.draft.mkdir()
 
-    def _clear(self) -> None:
-        for path in self.folder.iterdir():
-            if path.is_dir():
-                shutil.rmtree(path)
+def is_free(path: Path) -> bool:
+    """Whether nothing is at `path`, or an empty folder."""
+    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+
+
+def _check_apart(staging: Staging, sources: Sequence[JobSource]) -> None:
+    destination = staging.destination
+    for reader, _ in sources:
+        if not isinstance(reader.path, Path):
+            continue
+        source = reader.path.resolve()
+        is_inside = source.is_relative_to(destination) or source.is_relative_to(staging.folder)
+        if is_inside or destination.is_relative_to(source):
+            raise ConfigError(
+                f"{destination} and the source {source} lie one inside the other. Choose a folder beside it."
+            )
+
+
+@contextlib.contextmanager
+def _locked(staging: Staging) -> Iterator[None]:
+    folder = staging.folder
+    names = {path.name for path in folder.glob("[!.]*")}
+    is_ours = _LOCK in names and names <= set(_OWN_NAMES)
+    if folder.is_file() or (names and not is_ours):
+        raise ConfigError(f"{folder} is in the way, and is not ours. Move it.")
+    folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(exclusive_lock(folder / _LOCK, wait=False))
+        except (BlockingIOError, FileNotFoundError):
+            raise ConfigError(
+                f"Another conversion or merge is writing {staging.destination}. Wait for it, or stop it."
+            ) from None
+        yield
+
+
+def _put_back_replaced(staging: Staging) -> None:
+    """Return a dataset that was moved aside, if the draft never took its place."""
+    if not (staging.replaced.exists() and staging.draft.exists()):
+        return
+    if not is_free(staging.destination):
+        raise ConfigError(
+            f"{staging.replaced} is the dataset that was at {staging.destination} when a job was interrupted, and "
+            "something else is there now. Move or remove one of them."
+        )
+    os.rename(staging.replaced, staging.destination)
+    sync_folder(staging.destination.parent)
+
+
+def _prepare(staging: Staging) -> None:
+    """Keep the earlier work if it is this job's, and otherwise clear it or refuse."""
+    key_file = staging.folder / _KEY_FILE
+    if staging.key is None or _read_key(key_file) != staging.key:
+        if _is_resumable(staging) and not staging.overwrite:
+            raise ConfigError(
+                f"{staging.folder} holds an unfinished conversion with other options or data, or from another version. "
+                "Repeat that command to resume it, or pass --overwrite to start again."
+            )
+        if key_file.exists():
+            warnings.warn(f"The work in {staging.folder} cannot be resumed, so this job starts again.", stacklevel=6)
+        _remove(staging, ["units"])
+    _remove(staging, ["replaced", "draft"])
+    write_json(key_file, {"version": _VERSION, "key": staging.key})
+    staging.checkpoint(0).parent.mkdir(exist_ok=True)
+    staging.draft.mkdir()
+
+
+def _is_resumable(staging: Staging) -> bool:
+    """Whether the folder holds checkpoints that some job could go on from."""
+    return _read_key(staging.folder / _KEY_FILE) is not None and any(staging.folder.glob("units/*.zip"))
+
+
+def _read_key(path: Path) -> object:
+    return read_json(path).get("key") if path.exists() else None
+
+
+def _remove(staging: Staging, names: Sequence[str]) -> None:
+    for name in names:
+        path = staging.folder / name
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)

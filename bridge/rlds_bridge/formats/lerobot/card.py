@@ -1,12 +1,14 @@
-"""The dataset card."""
+"""The dataset card: the README.md that the Hugging Face Hub shows."""
 
 import textwrap
 from pathlib import Path
 
 from rlds_bridge.core.text import printable
+from rlds_bridge.formats.lerobot.metadata import INFO_NAME
+from rlds_bridge.storage.files import read_json
 from rlds_bridge.storage.writing import atomic_write
 
-_HEAD = """---
+_TEMPLATE = """---
 task_categories:
 - robotics
 tags:
@@ -15,11 +17,18 @@ configs:
 - config_name: default
   data_files: data/*/*.parquet
 ---
+
+A [LeRobot](https://github.com/huggingface/lerobot) dataset of {episodes} episodes and {frames} frames,
+{origin}
+
+{details}
 """
 
 
-def write_card(root: Path, episodes: int, frames: int, origin: str, details: str) -> None:
-    """`details` may hold a dataset's own text. As an indented block, no Markdown or HTML in it takes effect."""
+def write_card(root: Path, origin: str, details: str) -> None:
+    """Add the card to a finished dataset. `origin` ends its first sentence, and `details` follow."""
+    info = read_json(root / INFO_NAME)
+    # The details may hold a dataset's own text. In an indented block, no Markdown or HTML takes effect.
     block = textwrap.indent(printable(details), "    ")
-    about = f"A [LeRobot](https://github.com/huggingface/lerobot) dataset of {episodes} episodes and {frames} frames,"
-    atomic_write(root / "README.md", [f"{_HEAD}\n{about}\n{origin}\n\n{block}\n".encode()])
+    text = _TEMPLATE.format(episodes=info["total_episodes"], frames=info["total_frames"], origin=origin, details=block)
+    atomic_write(root / "README.md", [text.encode()])

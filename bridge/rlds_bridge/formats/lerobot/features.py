@@ -1,4 +1,4 @@
-"""The columns of a LeRobot dataset, and one episode's values in the form in which they are stored."""
+"""The columns of a LeRobot dataset."""
 
 import math
 import re
@@ -6,9 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from fractions import Fraction
 from typing import Any, Literal
-
-import numpy as np
-from numpy.typing import NDArray
 
 from rlds_bridge.core import limits
 from rlds_bridge.core.errors import ConfigError, DataError
@@ -110,20 +107,6 @@ INDEX_COLUMNS = (
 )
 """The columns that the writer fills in."""
 RESERVED_NAMES = {"task", "language_persistent", "language_events", *(feature.name for feature in INDEX_COLUMNS)}
-
-
-@dataclass
-class EncodedEpisode:
-    """An episode that is ready to be written: all encoding is done."""
-
-    tasks: list[str]  # one per row
-    columns: dict[str, Any] = field(default_factory=dict)
-    """By feature: an array, a list of strings, a list of encoded images, or a video's bytes or `Clip`."""
-    pixels: dict[str, NDArray[np.float64]] = field(default_factory=dict)
-    """By camera, what `statistics.PixelCounts` packs."""
-    known: dict[str, NDArray[np.float64]] = field(default_factory=dict)
-    """By feature, statistics that need not be worked out again. A camera has these or `pixels`."""
-    metadata: dict[str, Any] = field(default_factory=dict)
 
 
 def check_name(name: str) -> None:

@@ -1,48 +1,65 @@
 """Joining stretches of MP4s into a new one, by copying their bytes under a new table of frames.
 
+The boxes and their fields have the names of ISO/IEC 14496-12, the ISO base media file format, and § cites its clauses.
 Every time here is a whole number of frames, so no rounding builds up however long a file grows.
 """
 
+import math
+import os
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from rlds_bridge.formats.mp4.track import Track, box
 from rlds_bridge.storage.files import Readable
-from rlds_bridge.storage.writing import copy_ranges
+from rlds_bridge.storage.writing import copy_ranges, write_all
 
-_UPRIGHT = struct.pack(">9i", 1 << 16, 0, 0, 0, 1 << 16, 0, 0, 0, 1 << 30)
-_FILE_TYPE = box(b"ftyp", b"isom", struct.pack(">I", 512), b"isomiso2mp41")
 _LEAST_TIMESCALE = 10_000  # LeRobot seeks to one tick before a frame
+_ONE = 1 << 16  # in 16.16 fixed point
+_IDENTITY_MATRIX = struct.pack(">9i", _ONE, 0, 0, 0, _ONE, 0, 0, 0, 1 << 30)  # the last column is 2.30 fixed point
+_TRACK_ID = 1
+_TRACK_ENABLED_AND_IN_MOVIE = 0b11
+_DATA_IN_THIS_FILE = 1
+_UNDETERMINED_LANGUAGE = 0x55C4  # "und", five bits a letter
+_ENTRY_WIDTH_OFFSET = 32  # in a VisualSampleEntry, §12.1.3; the height follows
 
 
 @dataclass(frozen=True, eq=False)
 class Clip:
-    """Some frames of a video, with those around them that they are decoded from."""
+    """Some frames of a video, with those around them that they are decoded from. The arrays are by packet."""
 
     source: Readable
     entry: bytes
-    offsets: NDArray[np.int64]  # by packet, like the next three
+    """The sample entry, which configures the decoder. Clips with equal ones can be joined."""
+    offsets: NDArray[np.int64]
     sizes: NDArray[np.int64]
     frames: NDArray[np.int64]
+    """Each packet's place in the order in which the clip is shown."""
     is_key: NDArray[np.bool_]
     lead: int
     """How many frames are shown before the first that was asked for."""
 
     @classmethod
     def of(cls, source: Readable, track: Track, first: int, count: int) -> "Clip":
+        """The clip with `count` frames of a track, from frame `first` on."""
         needed = track.needed(first, first + count - 1)
-        offsets, sizes, shown = (
-            a[needed.start : needed.stop].copy() for a in (track.offsets, track.sizes, track.frames)
+        packets = slice(needed.start, needed.stop)
+        shown = track.frames[packets]
+        next_keyframes = track.keyframes.take(track.keyframes.searchsorted(shown), mode="clip")
+        return cls(
+            source,
+            track.entry,
+            offsets=track.offsets[packets].copy(),  # a view would keep the whole track alive
+            sizes=track.sizes[packets].copy(),
+            frames=shown.argsort().argsort(),
+            is_key=next_keyframes == shown,
+            lead=int((shown < first).sum()),
         )
-        is_key = track.keyframes[track.keyframes.searchsorted(shown).clip(0, len(track.keyframes) - 1)] == shown
-        return cls(source, track.entry, offsets, sizes, shown.argsort().argsort(), is_key, int((shown < first).sum()))
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -52,7 +69,7 @@ class Clip:
         return int(self.sizes.sum())
 
     def ranges(self) -> Iterator[tuple[int, int]]:
-        """Its bytes, in as few runs as they lie in."""
+        """The offset and size of its bytes, in as few runs as they lie in."""
         ends = self.offsets + self.sizes
         breaks = np.flatnonzero(self.offsets[1:] != ends[:-1])
         starts = self.offsets[np.append(0, breaks + 1)]
@@ -61,58 +78,148 @@ class Clip:
 
 
 def write_joined(path: Path, clips: Sequence[Clip], fps: Fraction) -> None:
-    """The clips must have the same `entry`. The table comes first, so that the file plays while it downloads."""
-    head = _FILE_TYPE + _movie(clips, fps, 0)
-    head = _FILE_TYPE + _movie(clips, fps, len(head) + 16)
+    """Write clips that have the same `entry` as one MP4, and sync it to disk."""
     with path.open("wb", buffering=0) as file:
-        data_header = struct.pack(">I4sQ", 1, b"mdat", 16 + sum(clip.size for clip in clips))
-        copy_ranges(head + data_header, [(0, len(head) + 16)], file.fileno())
+        # The table comes first, so that the file plays while it downloads. Its size does not depend on its offsets.
+        data_start = len(_head(clips, fps, data_start=0))
+        write_all(file.fileno(), _head(clips, fps, data_start))
         for clip in clips:
             copy_ranges(clip.source, clip.ranges(), file.fileno())
+        os.fsync(file.fileno())
 
 
 def describing(entry: bytes) -> bytes:
     """An MP4 with no picture in it, from which FFmpeg can tell how to decode tracks with this entry."""
     zero = np.zeros(1, np.int64)
-    return _FILE_TYPE + _movie([Clip(b"", entry, zero, zero, zero, zero == 0, 0)], Fraction(1), 0)
+    empty = Clip(b"", entry, offsets=zero, sizes=zero, frames=zero, is_key=np.ones(1, bool), lead=0)
+    return _file_type() + _movie([empty], Fraction(1), data_start=0)
 
 
-def _table(kind: bytes, *columns: Any, dtype: str = ">u4") -> bytes:
-    rows = np.column_stack(columns).astype(dtype)
-    return box(kind, struct.pack(">II", 0, len(rows)), rows.tobytes())
+def _head(clips: Sequence[Clip], fps: Fraction, data_start: int) -> bytes:
+    """All that comes before the packets: it ends with the header of the MediaDataBox, §8.1.1."""
+    data_size = sum(clip.size for clip in clips)
+    data_header = _fields(size=_u32(1), type=b"mdat", largesize=_u64(16 + data_size))  # size 1 means "see largesize"
+    return _file_type() + _movie(clips, fps, data_start) + data_header
+
+
+def _file_type() -> bytes:
+    """FileTypeBox, §4.3."""
+    return box(b"ftyp", _fields(major_brand=b"isom", minor_version=_u32(512), compatible_brands=b"isomiso2mp41"))
 
 
 def _movie(clips: Sequence[Clip], fps: Fraction, data_start: int) -> bytes:
-    factor = -(-_LEAST_TIMESCALE // fps.numerator)
-    scale = fps.numerator * factor
-    tick = fps.denominator * factor
+    """MovieBox, §8.2.1, with one video track."""
+    factor = math.ceil(_LEAST_TIMESCALE / fps.numerator)
+    frame_ticks = fps.denominator * factor
+    # A frame that is stored after one that it is shown before needs every frame shown that much later.
+    reordering = np.concatenate([clip.frames - np.arange(len(clip)) for clip in clips]) * frame_ticks
+    delay = -int(reordering.min())
+    duration = len(reordering) * frame_ticks
+    times = _fields(
+        creation_time=_u64(0),
+        modification_time=_u64(0),
+        timescale=_u32(fps.numerator * factor),
+        duration=_u64(duration),
+    )
+    samples = _sample_table(clips, frame_ticks, reordering + delay if delay else None, data_start)
+    track = box(b"trak", _track_header(clips[0].entry, duration), _edits(duration, delay), _media(times, samples))
+    return box(b"moov", _movie_header(times), track)
+
+
+def _movie_header(times: bytes) -> bytes:
+    """MovieHeaderBox, §8.2.2."""
+    playback = _fields(
+        rate=_u32(_ONE),
+        volume=_u16(1 << 8),
+        reserved=bytes(10),
+        matrix=_IDENTITY_MATRIX,
+        pre_defined=bytes(24),
+        next_track_id=_u32(_TRACK_ID + 1),
+    )
+    return _full_box(b"mvhd", times, playback, version=1)
+
+
+def _track_header(entry: bytes, duration: int) -> bytes:
+    """TrackHeaderBox, §8.3.2."""
+    width, height = struct.unpack_from(">HH", entry, _ENTRY_WIDTH_OFFSET)
+    header = _fields(
+        creation_time=_u64(0),
+        modification_time=_u64(0),
+        track_id=_u32(_TRACK_ID),
+        reserved_1=bytes(4),
+        duration=_u64(duration),
+        reserved_2=bytes(8),
+        layer=_u16(0),
+        alternate_group=_u16(0),
+        volume=_u16(0),
+        reserved_3=bytes(2),
+        matrix=_IDENTITY_MATRIX,
+        width=_u32(width * _ONE),
+        height=_u32(height * _ONE),
+    )
+    return _full_box(b"tkhd", header, version=1, flags=_TRACK_ENABLED_AND_IN_MOVIE)
+
+
+def _edits(duration: int, delay: int) -> bytes:
+    """EditBox and EditListBox, §8.6.5 and §8.6.6. The one edit takes the delay off again."""
+    edit = _fields(entry_count=_u32(1), segment_duration=_u64(duration), media_time=_u64(delay), media_rate=_u32(_ONE))
+    return box(b"edts", _full_box(b"elst", edit, version=1))
+
+
+def _media(times: bytes, sample_table: bytes) -> bytes:
+    """MediaBox, §8.4, with its VideoMediaHeaderBox, §12.1.2, and its DataReferenceBox, §8.7.2."""
+    header = _full_box(b"mdhd", times, _fields(language=_u16(_UNDETERMINED_LANGUAGE), pre_defined=_u16(0)), version=1)
+    handler = _fields(pre_defined=_u32(0), handler_type=b"vide", reserved=bytes(12), name=b"VideoHandler\0")
+    video_header = _full_box(b"vmhd", _fields(graphicsmode=_u16(0), opcolor=bytes(6)), flags=1)
+    references = _fields(entry_count=_u32(1), data_entry=_full_box(b"url ", flags=_DATA_IN_THIS_FILE))
+    information = box(b"minf", video_header, box(b"dinf", _full_box(b"dref", references)), sample_table)
+    return box(b"mdia", header, _full_box(b"hdlr", handler), information)
+
+
+def _sample_table(
+    clips: Sequence[Clip], frame_ticks: int, composition_offsets: NDArray[np.int64] | None, data_start: int
+) -> bytes:
+    """SampleTableBox, §8.5 to §8.7. A sample is a packet, and a chunk is a clip. Both count from 1."""
     sizes = np.concatenate([clip.sizes for clip in clips])
-    # A frame stored after one that it is shown before needs every frame shown that much later.
-    ahead = np.concatenate([clip.frames - np.arange(len(clip)) for clip in clips])
-    delay = -int(ahead.min())
-    duration = len(sizes) * tick
-    samples = box(
+    is_key = np.concatenate([clip.is_key for clip in clips])
+    chunk_offsets = data_start + np.cumsum([0, *(clip.size for clip in clips[:-1])])
+    reordering = b""
+    if composition_offsets is not None:
+        reordering = _table(b"ctts", sample_count=np.ones_like(sizes), sample_offset=composition_offsets)
+    size_table = _fields(sample_size=_u32(0), sample_count=_u32(len(sizes)), entry_size=sizes.astype(">u4").tobytes())
+    return box(
         b"stbl",
-        box(b"stsd", struct.pack(">II", 0, 1), clips[0].entry),
-        _table(b"stts", [len(sizes)], [tick]),
-        _table(b"ctts", np.ones_like(ahead), (ahead + delay) * tick) if delay else b"",
-        _table(b"stss", np.flatnonzero(np.concatenate([clip.is_key for clip in clips])) + 1),
-        _table(b"stsc", np.arange(len(clips)) + 1, [len(clip) for clip in clips], [1] * len(clips)),
-        box(b"stsz", struct.pack(">III", 0, 0, len(sizes)), sizes.astype(">u4").tobytes()),
-        _table(b"co64", data_start + np.cumsum([0, *(clip.size for clip in clips[:-1])]), dtype=">u8"),
+        _full_box(b"stsd", _fields(entry_count=_u32(1), sample_entry=clips[0].entry)),
+        _table(b"stts", sample_count=[len(sizes)], sample_delta=[frame_ticks]),
+        reordering,
+        _table(b"stss", sample_number=np.flatnonzero(is_key) + 1),
+        _table(
+            b"stsc",
+            first_chunk=np.arange(len(clips)) + 1,
+            samples_per_chunk=[len(clip) for clip in clips],
+            sample_description_index=[1] * len(clips),
+        ),
+        _full_box(b"stsz", size_table),
+        _table(b"co64", ">u8", chunk_offset=chunk_offsets),
     )
-    here = box(b"dinf", box(b"dref", struct.pack(">II", 0, 1), box(b"url ", struct.pack(">I", 1))))
-    clock = struct.pack(">B19xIQ", 1, scale, duration)
-    media = box(
-        b"mdia",
-        box(b"mdhd", clock, struct.pack(">H2x", 0x55C4)),  # language: undetermined
-        box(b"hdlr", struct.pack(">8x4s12x", b"vide"), b"VideoHandler\0"),
-        box(b"minf", box(b"vmhd", struct.pack(">I8x", 1)), here, samples),
-    )
-    width, height = struct.unpack_from(">HH", clips[0].entry, 32)
-    header = (
-        struct.pack(">B2xB16xI4xQ16x", 1, 3, 1, duration) + _UPRIGHT + struct.pack(">II", width << 16, height << 16)
-    )
-    edits = box(b"edts", box(b"elst", struct.pack(">B3xIQqI", 1, 1, duration, delay * tick, 1 << 16)))
-    playback = struct.pack(">IH10x", 1 << 16, 1 << 8) + _UPRIGHT + struct.pack(">24xI", 2)
-    return box(b"moov", box(b"mvhd", clock, playback), box(b"trak", box(b"tkhd", header), edits, media))
+
+
+def _table(kind: bytes, dtype: str = ">u4", /, **columns: ArrayLike) -> bytes:
+    """A box that is a count of entries, and then the entries, which have one field from each column."""
+    entries = np.column_stack(list(columns.values())).astype(dtype)
+    return _full_box(kind, _u32(len(entries)), entries.tobytes())
+
+
+def _full_box(kind: bytes, *parts: bytes, version: int = 0, flags: int = 0) -> bytes:
+    """FullBox, §4.2: a box that starts with a version and 24 bits of flags."""
+    return box(kind, _u32(version << 24 | flags), *parts)
+
+
+def _fields(**fields: bytes) -> bytes:
+    """These values in order. Their names are for the reader."""
+    return b"".join(fields.values())
+
+
+_u16 = struct.Struct(">H").pack
+_u32 = struct.Struct(">I").pack
+_u64 = struct.Struct(">Q").pack

@@ -39,6 +39,17 @@ def write_rlds(
     `Frames` or JPEG or PNG bytes; the last two are copied without encoding them again. If anything
     fails, the files written so far are removed. dataset_info.json comes last, so what a kill leaves
     does not open as a dataset.
+
+    Args:
+        path: A local folder.
+        episodes: The episodes, or a dict of them by split. They are read once, one at a time.
+        name: The dataset's name, under which TFDS finds it.
+        schema: How each value is stored.
+        version: Three numbers, as TFDS has them.
+        shard_bytes: The size at which the next shard is begun.
+
+    Returns:
+        The folder.
     """
     folder = local_path(path)
     check_identity(name, version)
@@ -53,7 +64,7 @@ def write_rlds(
     features.schema_to_json(schema)  # refuses what is no spec, before anything is written
     folder.mkdir(parents=True, exist_ok=True)
     try:
-        with contextlib.closing(RldsWriter(folder, name, shard_bytes, splits)) as writer:
+        with contextlib.closing(ShardWriter(folder, name, shard_bytes, splits)) as writer:
             for split, part in splits.items():
                 for chunks in _records(part, layout, split):
                     writer.add(chunks, split)
@@ -65,8 +76,11 @@ def write_rlds(
     return folder
 
 
-class RldsWriter:
-    """Records in, shards out. The records of a split must come together. `splits` are listed even if empty."""
+class ShardWriter:
+    """Writes tf.Examples as the shards of a new dataset, and then its description.
+
+    The records of a split must come together. `splits` are listed even if empty.
+    """
 
     def __init__(self, folder: Path, name: str, shard_bytes: int, splits: Iterable[str] = ()) -> None:
         self._folder = folder
@@ -77,9 +91,11 @@ class RldsWriter:
         self._file: BinaryIO | None = None
 
     def count(self, split: str) -> int:
+        """The number of records that a split has so far."""
         return sum(self._counts.get(split, ()))
 
     def add(self, chunks: Sequence[bytes], split: str) -> None:
+        """Append the record that these chunks make up."""
         counts = self._counts.setdefault(split, [])
         size = sum(map(len, chunks))
         if self._file is None or not counts or self._file.tell() >= self._shard_bytes:
@@ -92,16 +108,17 @@ class RldsWriter:
         counts[-1] += 1
         self._bytes[split] += size
 
-    def finish(self, schema: Schema, version: str, notes: RecordingInfo | None = None) -> None:
-        """dataset_info.json comes last, since it makes the folder a dataset."""
+    def finish(self, schema: Schema, version: str, info: RecordingInfo | None = None) -> None:
+        """Write the description. dataset_info.json comes last, since it makes the folder a dataset."""
         self._end_shard()
         write_json(self._folder / features.FILE_NAME, features.schema_to_json(schema))
-        if notes:
-            write_recording_info(self._folder, notes)
+        if info:
+            write_recording_info(self._folder, info)
         sizes = {split: (counts, self._bytes[split]) for split, counts in self._counts.items()}
         write_json(self._folder / INFO_NAME, describe(self._name, version, sizes))
 
     def close(self) -> None:
+        """Close the current shard, whether or not the dataset is finished."""
         file = self._file
         self._file = None
         if file:
@@ -116,24 +133,32 @@ class RldsWriter:
 
 def identity_of(folder: Path) -> tuple[str, str]:
     """The name and version under which `tfds.builder` finds a dataset in this folder."""
-    is_version = VERSION.fullmatch(folder.name)
-    name = re.sub(r"[^a-z0-9_]+", "_", (folder.parent if is_version else folder).name.lower())
-    return name if name[:1].isalpha() else f"dataset_{name}", folder.name if is_version else "1.0.0"
+    version = "1.0.0"
+    if VERSION.fullmatch(folder.name):
+        version = folder.name
+        folder = folder.parent
+    name = re.sub(r"[^a-z0-9_]+", "_", folder.name.lower())
+    if not name[:1].isalpha():
+        name = f"dataset_{name}"
+    return name, version
 
 
 def check_identity(name: str, version: str) -> None:
-    if not re.fullmatch("[a-zA-Z][\\w-]*", name, re.ASCII):
+    """Refuse a name or a version that TFDS would."""
+    if not re.fullmatch(r"[a-zA-Z][\w-]*", name, re.ASCII):
         raise ConfigError(f"A dataset name has letters, digits, '_' and '-', and starts with a letter; found {name!r}.")
     if not VERSION.fullmatch(version):
         raise ConfigError(f"A version has the form '1.0.0'; found {version!r}.")
 
 
 def check_split(split: str) -> None:
-    if not re.fullmatch("\\w[\\w-]*", split) or split == "all":
+    """Refuse a split's name that TFDS would."""
+    if not re.fullmatch(r"\w[\w-]*", split) or split == "all":
         raise ConfigError(f"A split is named with letters, digits, '_' and '-', and not 'all'; found {split!r}.")
 
 
 def writable_columns(schema: Schema) -> list[Column]:
+    """A schema's columns. Raises if TFDS could not read them back."""
     layout = columns(schema)
     keys = [column.key for column in layout]
     if not any(column.in_steps for column in layout):
@@ -142,11 +167,13 @@ def writable_columns(schema: Schema) -> list[Column]:
         if keys.count(column.key) != 1:
             raise ConfigError(f"Two keys of the schema are both stored as {column.key!r}.")
         if reason := unreadable(column):
-            raise ConfigError(str(reason))
+            raise ConfigError(reason)
     return layout
 
 
 def _infer_schema(splits: dict[str, Iterator[Episode]]) -> Schema:
+    """The schema of the first episode, which is put back in `splits`."""
+
     def first_step(leaf: Any) -> Any:
         return leaf if is_images(leaf) else leaf[0]
 

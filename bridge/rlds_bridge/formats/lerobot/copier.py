@@ -1,0 +1,220 @@
+"""Merging LeRobot: rows are renumbered, and videos are copied packet for packet."""
+
+import contextlib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+
+from rlds_bridge.core.errors import ConfigError, DataError
+from rlds_bridge.core.quantiles import summarize
+from rlds_bridge.core.text import as_text
+from rlds_bridge.formats.agreement import check_agreement
+from rlds_bridge.formats.lerobot import card
+from rlds_bridge.formats.lerobot.features import INDEX_COLUMNS, Feature, check_name
+from rlds_bridge.formats.lerobot.layouts import layout_of
+from rlds_bridge.formats.lerobot.naming import metadata_types
+from rlds_bridge.formats.lerobot.reader import LeRobotReader
+from rlds_bridge.formats.lerobot.shard import ParquetShard
+from rlds_bridge.formats.lerobot.statistics import QUANTILES
+from rlds_bridge.formats.lerobot.stored_statistics import count_pixels, read_stored_statistics
+from rlds_bridge.formats.lerobot.writer import TOLERANCE, EncodedEpisode, FolderWriter
+from rlds_bridge.formats.mp4.joining import Clip
+from rlds_bridge.formats.mp4.video import VideoFrames
+from rlds_bridge.formats.policy import BadDataPolicy, Cause, Skipped
+from rlds_bridge.formats.reader import DatasetReader, EpisodeRef
+from rlds_bridge.formats.renaming import Renames, rename_keys
+from rlds_bridge.formats.writer import Copier, Encoded, WriteOptions
+from rlds_bridge.storage.files import status
+from rlds_bridge.storage.writing import atomic_write
+
+_ROBOT = "robot_type"
+_MODALITY = "meta/modality.json"
+_SOURCE_COLUMNS = {"source/dataset": ("string", 0), "source/split": ("string", 0), "source/episode": ("int64", 0)}
+
+
+class LeRobotCopier(Copier[EncodedEpisode]):
+    """Copies an episode as its columns, and the places of its packets in the source's videos.
+
+    Beside features, the user may rename the dimensions of a feature, and drop `robot_type`.
+    """
+
+    def __init__(
+        self,
+        readers: Sequence[DatasetReader],
+        policies: Sequence[BadDataPolicy],
+        rename: Renames,
+        options: WriteOptions,
+    ) -> None:
+        super().__init__(readers, policies, rename, options)
+        self._readers = cast(Sequence[LeRobotReader], readers)
+        self._rename = rename
+        self._names = self._new_names()
+        self._features, self._robot = self._shared_features()
+        self._metadata = self._metadata_columns()
+        tasks = dict.fromkeys(task for reader in self._readers for task in reader.description.tasks.values())
+        self._task_numbers = {task: number for number, task in enumerate(tasks)}
+        self._statistics = [
+            read_stored_statistics(reader, names, policy, options.count_pixels)
+            for reader, names, policy in zip(self._readers, self._names, policies, strict=True)
+        ]
+        pooled = [reader.path for reader, stored in zip(readers, self._statistics, strict=True) if stored.is_pooled]
+        self._counts_pixels = not pooled
+        if pooled:
+            self.notes.append(
+                "The cameras have no quantiles, and their other statistics are pooled from each episode's, since "
+                f"the pixels taken from {pooled[0]} were never counted. --count-pixels decodes them to do so."
+            )
+
+    def copy(self, source: int, episode: EpisodeRef) -> EncodedEpisode | Skipped:
+        shard = cast(ParquetShard, episode.shard)
+        reader = self._readers[source]
+        stored = shard.columns(episode.record, structured=True)
+        tasks = [as_text(task) for task in stored["task"]]
+        if not tasks:
+            return Skipped(Cause.EMPTY, "it has no rows")
+        fields = shard.entries[episode.record].fields
+        metadata = {key: fields.get(key) for key in self._metadata} | {"source/dataset": reader.name}
+        copied = EncodedEpisode(tasks=tasks, columns={}, pixels={}, known={}, metadata=metadata)
+        tables = self._statistics[source].tables
+        try:
+            for old, name in self._names[source].items():
+                feature = reader.description.features[old]
+                values = self._copy_column(feature, stored[old], reader.description.tasks)
+                copied["columns"][name] = values
+                if feature.is_numeric:
+                    copied["known"][name] = summarize(values.reshape(-1, feature.shape[-1]), QUANTILES)
+                elif (episode.number, old) in tables:
+                    copied["known"][name] = tables[episode.number, old]
+                elif feature.is_camera:
+                    copied["pixels"][name] = count_pixels(feature, stored[old])
+        except DataError as error:
+            raise error.at(episode.where) from None
+        regular = np.arange(len(tasks)) / float(reader.description.fps)
+        seconds = stored.get("timestamp", regular)
+        if not reader.description.videos or np.allclose(seconds, regular, rtol=2e-7, atol=TOLERANCE):
+            copied["columns"]["timestamp"] = seconds.astype(np.float32)
+        return copied
+
+    def write(self, folder: Path, episodes: Iterable[Encoded[EncodedEpisode]]) -> None:
+        writer = FolderWriter(
+            folder,
+            self._features,
+            self._metadata,
+            self._readers[0].description.fps,
+            self.options,
+            tasks=list(self._task_numbers),
+            counts_pixels=self._counts_pixels,
+        )
+        retimed = set()
+        with contextlib.closing(writer):
+            for encoded in episodes:
+                writer.add(encoded.value, encoded.episode)
+                if "timestamp" not in encoded.value["columns"]:
+                    retimed.add(encoded.source)
+            for stored, names in zip(self._statistics, self._names, strict=True):
+                writer.add_pixel_counts({names[old]: counts for old, counts in stored.pixel_counts.items()})
+            writer.finish(self._robot)
+        for source in sorted(retimed):
+            self.notes.append(f"The timestamps of {self._readers[source].path} are set to its frames' times.")
+        self._copy_modality(folder)
+
+    def write_card(self, folder: Path, origin: str, details: str) -> None:
+        card.write_card(folder, origin, details)
+
+    def _new_names(self) -> list[dict[str, str]]:
+        """For each source, the name that each feature has in the result."""
+        renumbered = {feature.name for feature in INDEX_COLUMNS}
+        stated = [reader.description.features for reader in self._readers]
+        dimensions = {name for own in stated for feature in own.values() for name in feature.names or ()}
+        defaults = [{name: name for name in own if name not in renumbered} for own in stated]
+        renamed = rename_keys(defaults, self._rename, [_ROBOT, *filter(self._rename.get, dimensions)])
+        self.notes += renamed.notes
+        return renamed.names
+
+    def _shared_features(self) -> tuple[list[Feature], str | None]:
+        """The result's features and robot type, which the sources must agree on."""
+        all_names = dict.fromkeys(name for names in self._names for name in names.values())
+        renamed = []
+        facts = []
+        for reader, names in zip(self._readers, self._names, strict=True):
+            own = {new: _renamed(reader.description.features[old], new, self._rename) for old, new in names.items()}
+            robot = None if _ROBOT in self._rename else reader.robot
+            renamed.append(own)
+            facts.append({"fps": reader.rate, _ROBOT: robot, **_facts(own, all_names)})
+        shared = check_agreement(self._readers, facts)
+        features = []
+        for name, first in renamed[0].items():
+            if name in self._rename.values():
+                check_name(name)
+            if first.depth_unit and not layout_of(self.options).HOLDS_DEPTH:
+                raise ConfigError(f"LeRobot v2.1 has no depth images. Pass --drop {name}, or merge to v3.0.")
+            features.append(next((own[name] for own in renamed if own[name].names), first))
+        return features, shared.get(_ROBOT)
+
+    def _metadata_columns(self) -> dict[str, tuple[str, int]]:
+        """The dtype and rank of each extra column of the table of episodes."""
+        entries = [entry for reader in self._readers for entry in reader.entries]
+        types = metadata_types(entries) | _SOURCE_COLUMNS
+        untyped = {key for entry in entries for key in entry.extras} - types.keys()
+        if untyped:
+            self.notes.append(f"The episodes' {sorted(untyped)} are left out: they hold no numbers or text.")
+        return types
+
+    def _copy_column(self, feature: Feature, values: Any, tasks: Mapping[int, str]) -> Any:
+        if isinstance(values, VideoFrames):
+            return _clip(values)
+        if feature.name.startswith("annotation.") and feature.dtype == "int64":  # GR00T's are task indices too
+            numbers = values.ravel().tolist()
+            if set(numbers) <= tasks.keys():
+                return np.reshape([self._task_numbers[tasks[number]] for number in numbers], values.shape)
+        return values
+
+    def _copy_modality(self, folder: Path) -> None:
+        """Copy GR00T's own description, which holds for the result if it is the same in every source."""
+        paths = [reader.path / _MODALITY for reader in self._readers]
+        contents = {path.read_bytes() if status(path) else None for path in paths}
+        if contents == {None}:
+            return
+        content = contents.pop()
+        if contents or any(self._rename.values()):
+            self.notes.append(f"{_MODALITY} is left out: it differs between the sources, or keys were renamed.")
+        elif content:
+            atomic_write(folder / _MODALITY, [content])
+
+
+def _renamed(feature: Feature, name: str, rename: Renames) -> Feature:
+    """The feature under a new name, and with its dimensions renamed."""
+    entry = {"names": None, **(feature.entry or {})}
+    if entry.pop("video_info", None):  # where version 2.0 keeps them
+        entry["info"] = feature.video_info
+    dimensions = feature.names and tuple(rename.get(dimension) or dimension for dimension in feature.names)
+    if dimensions != feature.names:
+        entry["names"] = dimensions
+    return replace(feature, name=name, names=dimensions, entry=entry)
+
+
+def _facts(features: Mapping[str, Feature], all_names: Collection[str]) -> dict[str, object]:
+    """What the other sources' features must have in common with these."""
+    facts: dict[str, object] = {}
+    for name, feature in features.items():
+        depth = f", depth in {feature.depth_unit} {feature.depth_scale or ''}".rstrip() if feature.depth_unit else ""
+        facts[name] = f"{feature.dtype} {list(feature.shape)}{depth}"
+    # These are unknown in a source that lacks the feature, so that a missing one shows once.
+    for name in all_names:
+        feature = features.get(name, Feature(name, ""))
+        facts[f"{name}, dimension names"] = feature.names and list(feature.names)
+        facts[f"{name}, codec"] = feature.video_info.get("video.codec")
+        facts[f"{name}, pix_fmt"] = feature.video_info.get("video.pix_fmt")
+    return facts
+
+
+def _clip(frames: VideoFrames) -> Clip:
+    video = frames.video
+    if (np.diff(frames.numbers) != 1).any():
+        raise DataError(
+            f"its rows skip or repeat frames of {video.path}, which cannot then be copied. Convert it to RLDS and back."
+        )
+    return Clip.of(video.path, video.track, int(frames.numbers[0]), len(frames))

@@ -1,0 +1,157 @@
+"""Writing LeRobot from the episodes of another format."""
+
+import contextlib
+import io
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from rlds_bridge.core import codecs
+from rlds_bridge.core.episode import Episode
+from rlds_bridge.core.errors import DataError
+from rlds_bridge.core.frames import is_images
+from rlds_bridge.core.schema import ImageSpec
+from rlds_bridge.core.text import as_text
+from rlds_bridge.core.tree import flatten
+from rlds_bridge.formats.lerobot import card, translation, video
+from rlds_bridge.formats.lerobot.copier import LeRobotCopier
+from rlds_bridge.formats.lerobot.feature_map import map_features, map_metadata
+from rlds_bridge.formats.lerobot.features import Feature, exact_rate, plain_rate
+from rlds_bridge.formats.lerobot.reader import LeRobotReader
+from rlds_bridge.formats.lerobot.statistics import PixelCounts
+from rlds_bridge.formats.lerobot.writer import EncodedEpisode, FolderWriter
+from rlds_bridge.formats.reader import DatasetReader
+from rlds_bridge.formats.vocabulary import TASK, Translation
+from rlds_bridge.formats.writer import Contents, Encoded, Encoder, WriteOptions
+
+
+class LeRobotEncoder(Encoder[EncodedEpisode]):
+    """Encodes an episode as columns and videos, and counts its pixels on the way."""
+
+    title = "a LeRobot dataset"
+    camera_storage = (*video.CODECS, "images")
+    standardized = True
+    copier = LeRobotCopier
+
+    def __init__(self, contents: Contents, options: WriteOptions) -> None:
+        steps = contents.standardization
+        assert steps and contents.rate
+        super().__init__(replace(contents, standardization=None), options)  # workers need no first episode
+        self._fps = exact_rate(contents.rate)
+        self._task_source = steps.task_source
+        self._features = map_features(steps, contents.origin, options, self.notes)
+        self._metadata = map_metadata(contents.schema, self.notes)
+        self.provenance = {
+            "fps": plain_rate(self._fps),
+            "features": {feature.name: key for key, feature in self._features.items()},
+        }
+
+    @staticmethod
+    def translate(reader: DatasetReader) -> Translation:
+        assert isinstance(reader, LeRobotReader)
+        return translation.translate(reader)
+
+    def mapping(self) -> list[str]:
+        lines = [f"{key} -> {feature.name}: {_describe(feature)}" for key, feature in self._features.items()]
+        lines.append(f"{self._task_source} -> task")
+        return lines + [f"{key} -> metadata/{key}, in meta/episodes" for key in self._metadata]
+
+    def encode(self, episode: Episode) -> EncodedEpisode:
+        columns: dict[str, Any] = {}
+        pixels = {}
+        for key, feature in self._features.items():
+            values = episode.steps.get(key, ())
+            try:
+                if len(values) != len(episode):
+                    raise DataError(f"expected {len(episode)} steps, found {len(values)}")
+                if feature.is_camera:
+                    counts = PixelCounts(feature)
+                    columns[feature.name] = self._encode_camera(feature, values, counts)
+                    pixels[feature.name] = counts.pack()
+                else:
+                    columns[feature.name] = _column(feature, values)
+            except DataError as error:
+                raise error.at(repr(key)) from None
+        stored = flatten(episode.metadata)
+        metadata = {f"metadata/{key}": _as_json(stored[key]) for key in self._metadata}
+        return EncodedEpisode(tasks=episode.steps[TASK], columns=columns, pixels=pixels, known={}, metadata=metadata)
+
+    def write(self, folder: Path, episodes: Iterable[Encoded[EncodedEpisode]]) -> None:
+        metadata = {f"metadata/{key}": kind for key, kind in self._metadata.items()}
+        tasks = self.contents.origin.tasks if self.contents.origin else ()
+        writer = FolderWriter(folder, list(self._features.values()), metadata, self._fps, self.options, tasks=tasks)
+        with contextlib.closing(writer):
+            for encoded in episodes:
+                writer.add(encoded.value, encoded.episode)
+            writer.finish(self.contents.robot)
+
+    def write_card(self, folder: Path, origin: str, details: str) -> None:
+        card.write_card(folder, origin, details)
+
+    def _encode_camera(self, feature: Feature, images: Any, counts: PixelCounts) -> bytes | list[bytes]:
+        """One video, or an image for each step."""
+        frames = _counted_frames(feature, images, counts)
+        if feature.encoding:
+            return video.encode(frames, feature.shape, feature.encoding, self._fps)
+        if feature.depth_unit:
+            return [_encode_depth(frame) for frame in frames]
+        if is_images(images) and images.shape[3] == 3:
+            return [images.encoded(t) for t, _ in enumerate(frames)]  # decoded only to be checked and counted
+        return [codecs.encode(ImageSpec(feature.shape), frame) for frame in frames]
+
+
+def _describe(feature: Feature) -> str:
+    kind = "depth" if feature.depth_unit else feature.dtype
+    if feature.encoding:
+        kind = feature.encoding.codec
+    names = f" ({', '.join(feature.names)})" if feature.names else ""
+    return f"{kind} {list(feature.shape)}{names}"
+
+
+def _column(feature: Feature, values: Any) -> list[str] | NDArray[Any]:
+    if feature.dtype == "string":
+        return [as_text(text) for text in values]
+    array = np.asarray(values)
+    if (array.shape[1:] or (1,)) != feature.shape:
+        raise DataError(f"expected shape {feature.shape} as in the first episode, found {array.shape[1:]}")
+    if array.dtype.kind == "f" and feature.dtype == "int64":  # capture times, from seconds to nanoseconds
+        fraction, seconds = np.modf(np.nan_to_num(array))
+        return seconds.astype(np.int64) * 10**9 + np.rint(fraction * 1e9).astype(np.int64)
+    return array.astype(feature.dtype)
+
+
+def _counted_frames(feature: Feature, images: Any, counts: PixelCounts) -> Iterator[NDArray[Any]]:
+    """Each image in the feature's shape. Its pixels are added to `counts`."""
+    for t, image in enumerate(images):
+        pixels = np.atleast_3d(image)
+        if pixels.shape[:2] != feature.shape[:2]:
+            raise DataError(
+                f"expected {feature.shape[:2]} pixels as in the first episode, found {pixels.shape[:2]} at step {t}"
+            )
+        if not feature.depth_unit and pixels.shape[2] != 3:
+            pixels = pixels[..., [0, 0, 0] if pixels.shape[2] < 3 else [0, 1, 2]]
+        pixels = pixels.ravel().reshape(pixels.shape)  # C strides, also along an axis of 1
+        counts.add(pixels)
+        yield pixels
+
+
+def _encode_depth(depth: NDArray[Any]) -> bytes:
+    """A 16-bit PNG, or else a TIFF of floats. Both are lossless, where LeRobot's depth video would keep 12 bits."""
+    if depth.dtype in (np.uint8, np.uint16):
+        return codecs.encode(ImageSpec(depth.shape, "uint16"), depth.astype(np.uint16))
+    buffer = io.BytesIO()
+    Image.fromarray(depth[..., 0].astype(np.float32)).save(buffer, "TIFF", compression="tiff_adobe_deflate")
+    return buffer.getvalue()
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list):
+        return [_as_json(item) for item in value]
+    return as_text(value) if isinstance(value, bytes) else value

@@ -1,1 +1,0 @@
-"""Several datasets of one format as one, without decoding their images."""
