@@ -16,7 +16,7 @@ from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.spec_inference import as_array, snapshot
 from rlds_bridge.formats.rlds.writer import writable_columns
 from rlds_bridge.storage.files import PathLike
-from rlds_logger import journal, lifetime
+from rlds_logger import journal, shutdown
 from rlds_logger.background import MAX_LAG, Background, Request, Then
 from rlds_logger.checking import Copier, Value
 from rlds_logger.layout import Declared, Layout, differences, new_schema
@@ -112,9 +112,9 @@ class EpisodeLogger:
         self._closed = self._warned = False
         self._lock = threading.RLock()  # a signal handler may call in while its thread is inside a call
         self._background = Background(store, split)
-        lifetime.watch(self._background)
-        self._finalizer = weakref.finalize(self, lifetime.finish_unattended, self._background)
-        self._finalizer.atexit = False  # `lifetime` does that, after the application's later handlers
+        shutdown.watch(self._background)
+        self._finalizer = weakref.finalize(self, shutdown.finish_unattended, self._background)
+        self._finalizer.atexit = False  # `shutdown` does that, after the application's later handlers
         if self._declared.observation is not None and self._declared.action is not None:
             try:
                 self._declared_layout = self._negotiate(None, None, {}, {})
@@ -229,7 +229,7 @@ class EpisodeLogger:
         self._take = None
         self._closed = True
         self._finished += bool(take and take.steps)
-        lifetime.finish(self._background)
+        shutdown.finish(self._background)
         self._pass_on_notices()
         if self._background.failure and not self._background.failure_reported:
             raise self._background.error() from self._background.failure
