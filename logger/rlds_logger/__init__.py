@@ -10,7 +10,7 @@ from rlds_logger.adapters.gym import GymRecorder
 from rlds_logger.adapters.oxe import AutoOXEEnvLogger, OXEEnvLogger, RLDSLogger, RLDSStepType, get_gym_space
 from rlds_logger.errors import RecordingError
 from rlds_logger.recorder import EpisodeLogger
-from rlds_logger.recovery import recover
+from rlds_logger.recovery import Recovery, recover
 
 if TYPE_CHECKING:
     from rlds_logger.adapters.dm import DmEnvRecorder
@@ -26,14 +26,16 @@ __all__ = [
     "RLDSLogger",
     "RLDSStepType",
     "RecordingError",
+    "Recovery",
     "get_gym_space",
     "recover",
 ]
 
-_SUBCLASSES_OF_FOREIGN_TYPES = {"DmEnvRecorder": "dm", "EnvLoggerBackend": "envlogger"}
+# These subclass another library's class, so they are imported on first use.
+_LAZY_MODULES = {"DmEnvRecorder": "rlds_logger.adapters.dm", "EnvLoggerBackend": "rlds_logger.adapters.envlogger"}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _SUBCLASSES_OF_FOREIGN_TYPES:
+    if name not in _LAZY_MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.adapters.{_SUBCLASSES_OF_FOREIGN_TYPES[name]}"), name)
+    return getattr(importlib.import_module(_LAZY_MODULES[name]), name)

@@ -1,244 +1,276 @@
-"""The threads behind a logger: encoders, the journal's writer, its syncer, and the publisher of shards.
+"""The threads behind a logger.
 
-They are daemons, and no executor is used, because both must still work while `atexit` handlers run.
-The writer owns the truth about the open episode and accepts requests in any order, so an exception
+    submit → encoders (several) → journal writer → publisher of shards
+                                        └────────→ syncer
+
+They are daemons, and no executor is used, because they must still work while `atexit` handlers run.
+The journal writer owns the truth about the open episode and accepts commands in any order, so an exception
 that interrupts the control loop at any point leaves nothing half done.
 """
 
 import collections
 import contextlib
-import enum
 import os
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 
 from rlds_bridge.core.cpus import usable_cores
 from rlds_logger import assembly, journal
-from rlds_logger.checking import Value
 from rlds_logger.errors import RecordingError
-from rlds_logger.journal import JournalFile
-from rlds_logger.store import Store
+from rlds_logger.journal import JournalFile, RecordType
+from rlds_logger.store import RecordingStore
+from rlds_logger.write_requests import Command, Payload, PendingRecord, Receipt, WriteRequest
 
-MAX_LAG = 0.15  # seconds a step may wait for the journal before the loop is held up; a kill loses no more
-_MAX_WAITING = 64  # steps, which bounds memory when the loop runs faster than real time
-_SYNC_EVERY = 0.05
-_POLL = 0.005
-
-
-class Then(enum.Enum):
-    """What follows a request's records."""
-
-    GO_ON = enum.auto()
-    SAVE = enum.auto()
-    DISCARD = enum.auto()
-    UNDO = enum.auto()
-    FLUSH = enum.auto()
-    CLOSE = enum.auto()
+MAX_LAG_SECONDS = 0.15
+"""No step is accepted while one of this age is not yet in the journal. That bounds what a kill can lose."""
+_MAX_UNWRITTEN_STEPS = 64  # bounds memory when the loop runs faster than real time
+_MAX_ENCODERS = 4
+_SYNC_SECONDS = 0.05
+_POLL_SECONDS = 0.005
 
 
-@dataclass
-class Request:
-    records: list[tuple[bytes, list[Value]]] = field(default_factory=list)
-    header: bytes | None = None
-    """Starts a new journal, after saving the open one."""
-    then: Then = Then.GO_ON
-    made: float = field(default_factory=time.monotonic)
-    data: bytes = b""
-    encoded: threading.Event = field(default_factory=threading.Event)
-    done: threading.Event = field(default_factory=threading.Event)
+class BackgroundWriter:
+    """Encodes, journals, syncs and publishes what a logger submits, in the order of submission.
 
+    It owns the store, and closes it. The first failure in any thread is kept for the caller to raise.
+    """
 
-class Background:
-    def __init__(self, store: Store, split: str) -> None:
+    def __init__(self, store: RecordingStore, split: str) -> None:
         self._store = store
         self._split = split
-        self.failure: BaseException | None = None
-        self.failure_reported = False
-        self.notices: collections.deque[str] = collections.deque()
-        self._waiting: collections.deque[Request] = collections.deque()
-        self._to_encode: queue.SimpleQueue[Request | None] = queue.SimpleQueue()
-        self._inbox: collections.deque[Request] = collections.deque()
-        self._hurry: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._to_publish: queue.SimpleQueue[JournalFile | Request] = queue.SimpleQueue()
-        self._to_sync: list[JournalFile] = []
-        self._syncing = threading.Lock()
-        self._journal: JournalFile | None = None
-        self._journals = 0
-        self.finished = False
         self._pid = os.getpid()
-        self._encoders = min(4, usable_cores())
-        targets = [self._write, self._sync, self._publish, *[self._encode] * self._encoders]
+        self.closed = False
+
+        # Reported to the caller.
+        self._failure: BaseException | None = None
+        self._failure_reported = False
+        self._warnings: collections.deque[str] = collections.deque()
+        self._warned_of_lag = False
+
+        # From the caller to the journal writer.
+        self._receipts: collections.deque[Receipt] = collections.deque()
+        self._inbox: collections.deque[WriteRequest] = collections.deque()
+        self._wake_writer: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+        # The journal writer's own.
+        self._journal: JournalFile | None = None
+        self._journal_count = 0
+
+        # From the journal writer to the other threads.
+        self._to_encode: queue.SimpleQueue[Payload | None] = queue.SimpleQueue()
+        self._to_publish: queue.SimpleQueue[JournalFile | WriteRequest] = queue.SimpleQueue()
+        self._to_sync: list[JournalFile] = []
+        self._sync_lock = threading.Lock()
+
+        self._encoder_count = min(_MAX_ENCODERS, usable_cores())
+        loops = [self._write_loop, self._sync_loop, self._publish_loop] + [self._encode_loop] * self._encoder_count
         self._threads = [
-            threading.Thread(target=_politely, args=[target], name="rlds-logger", daemon=True) for target in targets
+            threading.Thread(target=_run_at_batch_priority, args=[loop], name="rlds-logger", daemon=True)
+            for loop in loops
         ]
         for thread in self._threads:
             thread.start()
 
     @property
-    def is_ours(self) -> bool:
-        """False in a forked child, which has the objects but not the threads."""
-        return os.getpid() == self._pid
+    def in_forked_child(self) -> bool:
+        """Whether this is a fork of the process that made the writer. A fork has the objects but not the threads."""
+        return os.getpid() != self._pid
 
-    def make_room(self) -> bool:
-        """Wait until another step may be queued. True if that held the caller up."""
-        waited = False
-        while self._waiting:
-            oldest = self._waiting[0]
+    def wait_for_room(self) -> None:
+        """Block until another step may be submitted. The first time that holds the caller up, queue a warning."""
+        while self._receipts:
+            oldest = self._receipts[0]
             if not oldest.done.is_set():
-                if len(self._waiting) < _MAX_WAITING and time.monotonic() - oldest.made < MAX_LAG:
-                    break
-                waited = True
+                lag = time.monotonic() - oldest.submitted_at
+                if len(self._receipts) < _MAX_UNWRITTEN_STEPS and lag < MAX_LAG_SECONDS:
+                    return
+                self._warn_of_lag()
                 self.wait(oldest)
-            self._waiting.popleft()
-        return waited
+            self._receipts.popleft()
 
-    def submit(self, request: Request) -> Request:
-        """The writer polls for it. Waking a thread from here would now and then cost milliseconds."""
-        self._inbox.append(request)
-        self._waiting.append(request)
-        return request
+    def submit(self, command: Command, records: Sequence[PendingRecord] = (), header: bytes = b"") -> Receipt:
+        """Queue records, and a command to follow them. With a `header`, they start a new journal."""
+        payload = Payload(records, header) if records else None
+        receipt = Receipt()
+        # The writer polls for it. Waking a thread from here would now and then cost milliseconds.
+        self._inbox.append(WriteRequest(payload, command, receipt))
+        self._receipts.append(receipt)
+        return receipt
 
-    def wait(self, request: Request) -> None:
-        self._hurry.put(None)
-        while not (request.done.wait(10 * _POLL) or self.finished):
+    def wait(self, receipt: Receipt) -> None:
+        """Block until a request is done, and raise if anything has failed."""
+        self._wake_writer.put(None)
+        while not (receipt.done.wait(10 * _POLL_SECONDS) or self.closed):
             pass
+        self.raise_if_failed()
 
     def close(self) -> None:
         """Save the open episode and stop. Safe to repeat, and from a signal handler or a finaliser."""
-        if self.finished or not self.is_ours:
+        if self.closed or self.in_forked_child:
             return
-        self._inbox.append(Request(then=Then.CLOSE))
+        self._inbox.append(WriteRequest(None, Command.CLOSE, Receipt()))
         # Polling takes no lock that the code this call interrupted might hold.
-        while not self.finished and threading.current_thread() not in self._threads:
-            time.sleep(_POLL)
+        while not self.closed and threading.current_thread() not in self._threads:
+            time.sleep(_POLL_SECONDS)
 
-    def error(self) -> RecordingError:
-        self.failure_reported = True
-        return RecordingError(
-            f"Recording to {self._store.path} stopped: {self.failure!r}. Saved episodes are whole. Once the cause is "
-            f"mended, open a new logger or run `rlds-logger recover {self._store.path}` to get the rest."
-        )
+    def raise_if_failed(self, *, unless_reported: bool = False) -> None:
+        """Raise the first failure of any thread as a `RecordingError`."""
+        if self._failure is None or (unless_reported and self._failure_reported):
+            return
+        self._failure_reported = True
+        raise RecordingError(
+            f"Recording to {self._store.path} stopped: {self._failure!r}. Saved episodes are whole. Fix the cause, "
+            f"then open a new logger or run `rlds-logger recover {self._store.path}` to get the rest."
+        ) from self._failure
 
-    def _guarded(self, work: Callable[..., object], *arguments: object) -> bool:
+    def emit_warnings(self, stacklevel: int) -> None:
+        """Issue the queued warnings in the calling thread. `stacklevel` counts from the caller."""
+        while self._warnings:
+            warnings.warn(self._warnings.popleft(), stacklevel=stacklevel + 1)
+
+    def _warn_of_lag(self) -> None:
+        if not self._warned_of_lag:
+            self._warned_of_lag = True
+            self._warnings.append(
+                f"Saving is more than {MAX_LAG_SECONDS} s behind, so the control loop is waiting for it; no frame is "
+                "dropped. Use JPEG, smaller images or a faster disk."
+            )
+
+    def _attempt(self, work: Callable[..., object], *arguments: object) -> bool:
+        """Call `work`, and tell whether it succeeded. A failure is kept, and the thread goes on."""
         try:
             work(*arguments)
         except BaseException as error:
-            self.failure = self.failure or error
+            self._failure = self._failure or error
             return False
         return True
 
-    def _encode(self) -> None:
-        def encode(request: Request) -> None:
-            records = (
-                journal.record(kind, (p for v in values for p in v.pieces())) for kind, values in request.records
-            )
-            request.data = b"".join(records)
+    # The encoders.
 
-        while request := self._to_encode.get():
-            self._guarded(encode, request)
-            request.encoded.set()
+    def _encode_loop(self) -> None:
+        while payload := self._to_encode.get():
+            self._attempt(payload.encode)
+            payload.ready.set()
 
-    def _encoded_in_order(self) -> Iterator[Request]:
-        pending: collections.deque[Request] = collections.deque()
-        while True:
-            while self._inbox:
-                pending.append(self._inbox.popleft())
-                if pending[-1].records:
-                    self._to_encode.put(pending[-1])
-            if not pending:
-                with contextlib.suppress(queue.Empty):
-                    self._hurry.get(timeout=_POLL)
-            elif not pending[0].records or pending[0].encoded.wait(_POLL):
-                yield pending.popleft()
+    # The journal writer.
 
-    def _write(self) -> None:
+    def _write_loop(self) -> None:
+        # After a gap or a torn record, writing more would be wrong. Recovery takes what is there.
         healthy = True
-        for request in self._encoded_in_order():
-            if request.records:
-                healthy = healthy and bool(request.data)
-            # After a gap or a torn record, more would be wrong. Recovery takes what is there.
-            healthy = healthy and self._guarded(self._apply, request)
-            request.records = []
-            request.data = b""
-            if request.then in (Then.UNDO, Then.FLUSH, Then.CLOSE):
+        for request in self._encoded_requests():
+            if request.payload and not request.payload.data:
+                healthy = False
+            if healthy:
+                healthy = self._attempt(self._write, request)
+            if request.command in (Command.UNDO, Command.FLUSH, Command.CLOSE):
                 self._to_publish.put(request)
             else:
-                request.done.set()
-            if request.then is Then.CLOSE:
+                request.receipt.done.set()
+            if request.command is Command.CLOSE:
                 return
 
-    def _apply(self, request: Request) -> None:
-        if request.header:
-            self._save()
-            self._journals += 1
-            self._journal = JournalFile(self._store.workspace / f"{self._journals:09d}.journal")
-            self._to_sync.append(self._journal)
-        if self._journal and request.data:
-            before = self._journal.size // assembly.RECORD_LIMIT
-            self._journal.append((request.header or b"") + request.data)
-            self._journal.ended |= any(kind in (journal.TERMINATED, journal.TRUNCATED) for kind, _ in request.records)
-            if before < self._journal.size // assembly.RECORD_LIMIT:
-                self.notices.append("This episode nears protobuf's 2 GB limit, so it is continued in a new one.")
-        if request.then is Then.DISCARD and self._journal:
+    def _encoded_requests(self) -> Iterator[WriteRequest]:
+        """The requests in order, each once it is encoded. Later ones go to the encoders meanwhile."""
+        pending: collections.deque[WriteRequest] = collections.deque()
+        while True:
+            while self._inbox:
+                request = self._inbox.popleft()
+                pending.append(request)
+                if request.payload:
+                    self._to_encode.put(request.payload)
+            if not pending:
+                with contextlib.suppress(queue.Empty):
+                    self._wake_writer.get(timeout=_POLL_SECONDS)
+            elif pending[0].payload is None or pending[0].payload.ready.wait(_POLL_SECONDS):
+                yield pending.popleft()
+
+    def _write(self, request: WriteRequest) -> None:
+        if request.payload:
+            self._append(request.payload)
+        if request.command is Command.DISCARD and self._journal:
             self._journal.discard()
             self._journal = None
-        elif request.then in (Then.SAVE, Then.CLOSE):
-            self._save()
+        elif request.command in (Command.SAVE, Command.CLOSE):
+            self._save_journal()
 
-    def _save(self) -> None:
-        if self._journal:
-            if not self._journal.ended:
-                self._journal.append(journal.record(journal.TRUNCATED))
-            self._journal.complete = True
-            self._to_publish.put(self._journal)
-            self._journal = None
+    def _append(self, payload: Payload) -> None:
+        if payload.header:
+            self._save_journal()
+            self._journal_count += 1
+            self._journal = JournalFile(self._store.workspace / f"{self._journal_count:09d}.journal")
+            self._to_sync.append(self._journal)
+        if self._journal is None:
+            return
+        full_records = self._journal.size // assembly.RECORD_LIMIT
+        self._journal.append(payload.header + payload.data)
+        self._journal.has_ending |= payload.ends_episode
+        if self._journal.size // assembly.RECORD_LIMIT > full_records:
+            self._warnings.append("This episode nears protobuf's 2 GB limit, so it is continued in a new one.")
 
-    def _sync(self) -> None:
-        # A thread of its own: one sync can take seconds, and so can publishing a long episode.
-        while not self.finished:
-            time.sleep(_SYNC_EVERY)
+    def _save_journal(self) -> None:
+        if self._journal is None:
+            return
+        if not self._journal.has_ending:
+            self._journal.append(journal.encode_record(RecordType.TRUNCATED))
+        self._journal.complete = True
+        self._to_publish.put(self._journal)
+        self._journal = None
+
+    # The syncer has a thread of its own: one sync can take seconds, and so can publishing a long episode.
+
+    def _sync_loop(self) -> None:
+        while not self.closed:
+            time.sleep(_SYNC_SECONDS)
             self._sync_journals()
 
     def _sync_journals(self) -> None:
-        with self._syncing:
+        with self._sync_lock:
             for file in list(self._to_sync):
-                complete = file.complete
-                if not self._guarded(file.sync) or complete:
+                complete = file.complete  # read first: the writer may append and complete it during the sync
+                synced = self._attempt(file.sync)
+                if complete or not synced:
                     self._to_sync.remove(file)
                 if complete:
                     file.close()
 
-    def _publish(self) -> None:
+    # The publisher.
+
+    def _publish_loop(self) -> None:
         healthy = True  # after a failure, later episodes wait in their journals, which keeps their order
-        own = 0  # shards of this session; `undo` never reaches further back
+        own_shards = 0  # `undo` never reaches the shards of an earlier logger
         while True:
-            job = self._to_publish.get()
+            item = self._to_publish.get()
             self._sync_journals()
-            if isinstance(job, JournalFile):
-                healthy = healthy and self._guarded(self._store.publish, job.path)
-                own += 1
+            if isinstance(item, JournalFile):
+                if healthy:
+                    healthy = self._attempt(self._store.publish, item.path)
+                own_shards += 1
                 continue
-            if job.then is Then.UNDO and own:
-                own -= 1
-                healthy = healthy and not self.failure and self._guarded(self._store.take_back, self._split)
-            elif job.then is Then.CLOSE:
-                break
-            job.done.set()
-        for _ in range(self._encoders):
+            if item.command is Command.CLOSE:
+                self._stop()
+                return
+            if item.command is Command.UNDO and own_shards:
+                own_shards -= 1
+                # After any failure, the last shard may not be the episode that was meant.
+                healthy = self._failure is None and self._attempt(self._store.undo_last_shard, self._split)
+            item.receipt.done.set()
+
+    def _stop(self) -> None:
+        for _ in range(self._encoder_count):
             self._to_encode.put(None)
-        with self._syncing:
+        with self._sync_lock:
             self._to_sync.clear()
             if self._journal:
                 self._journal.close()
         self._store.close()
-        self.finished = True
+        self.closed = True
 
 
-def _politely(work: Callable[[], None]) -> None:
+def _run_at_batch_priority(loop: Callable[[], None]) -> None:
     """Keep a full share of the CPU, but never take the core from the control loop that just woke this thread."""
-    with contextlib.suppress(AttributeError, OSError):
+    with contextlib.suppress(AttributeError, OSError):  # Linux only, and a sandbox may forbid it
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    work()
+    loop()

@@ -1,4 +1,4 @@
-"""Checking what a call brings against the schema, and copying it."""
+"""Checking a call's values against the schema, and copying them for the encoders."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -7,94 +7,111 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.core.errors import DataError, choices
-from rlds_bridge.core.schema import ImageSpec, Schema, SequenceSpec
+from rlds_bridge.core.schema import ImageSpec, Schema, SequenceSpec, Spec
 from rlds_bridge.core.spec_inference import conform
 from rlds_bridge.formats.rlds.columns import Column, columns
 from rlds_bridge.formats.rlds.serialize import Piece, pieces
-from rlds_logger.specs import as_dict
+from rlds_logger.specs import tuple_as_dict
 
-_SPARES = 8  # per key; more are in use only while the loop outruns the encoders
+_MAX_FREE_BUFFERS = 8  # per key; more are in use only while the loop outruns the encoders
 
 
-class Value(NamedTuple):
-    """One leaf, checked, that a background thread will encode."""
+class CheckedValue(NamedTuple):
+    """One leaf of a step or of the episode's metadata that fits the schema, for a background thread to encode."""
 
     column: Column
     content: Any
-    ready: list[Piece] | None = None
-    spares: list[NDArray[Any]] | None = None
-    """Where `content` goes once it is encoded, to be filled again."""
+    encoded: list[Piece] | None = None
+    """Takes the place of `content` for a sequence, which is checked by encoding it."""
+    free_buffers: list[NDArray[Any]] | None = None
+    """The list in a `BufferPool` that `content` was borrowed from, if it was."""
 
-    def pieces(self) -> list[Piece]:
-        encoded = self.ready or list(pieces(self.column, [self.content] if self.column.in_steps else self.content))
-        if self.spares is not None and len(self.spares) < _SPARES:
-            self.spares.append(self.content)
-        return encoded
+    def encode(self) -> list[Piece]:
+        """The tf.Example features that hold the value."""
+        if self.encoded:
+            return self.encoded
+        return list(pieces(self.column, [self.content] if self.column.in_steps else self.content))
+
+    def release(self) -> None:
+        """Give a borrowed buffer back to its pool. The value must not be encoded or released after that."""
+        if self.free_buffers is not None and len(self.free_buffers) < _MAX_FREE_BUFFERS:
+            self.free_buffers.append(self.content)
 
 
-class Copier:
-    """Copies into arrays that are used again. Faulting in fresh memory takes ten times as long as the copy."""
+class BufferPool:
+    """Arrays that are used again for each step's copies. Faulting in fresh memory costs more than the copy."""
 
     def __init__(self) -> None:
-        self._spares: dict[str, list[NDArray[Any]]] = {}
+        self._free_by_key: dict[str, list[NDArray[Any]]] = {}
 
-    def copy(self, value: Value) -> Value:
-        """The copy may be encoded once only."""
-        if value.ready:
+    def copy(self, value: CheckedValue) -> CheckedValue:
+        """A copy that the caller's later changes do not reach. Release it once it is encoded."""
+        if value.encoded:
             return value
-        spares = self._spares.setdefault(value.column.key, [])
-        target = spares.pop() if spares else None
-        if target is None or target.shape != value.content.shape:
-            target = np.empty(value.content.shape, value.content.dtype)
-        target[...] = value.content
-        return Value(value.column, target, spares=spares)
+        free_buffers = self._free_by_key.setdefault(value.column.key, [])
+        buffer = free_buffers.pop() if free_buffers else None
+        if buffer is None or buffer.shape != value.content.shape:
+            buffer = np.empty(value.content.shape, value.content.dtype)
+        buffer[...] = value.content
+        return CheckedValue(value.column, buffer, free_buffers=free_buffers)
 
 
-class Checker:
+class ValueChecker:
+    """Checks nested values against the parts of one schema, and flattens them to leaves."""
+
     def __init__(self, schema: Schema) -> None:
         self._columns = {column.key: column for column in columns(schema)}
 
-    def check(self, spec: Any, value: Any, key: str) -> Iterator[Value]:
-        """`key` is the path of `spec` in an episode, such as "steps/observation"."""
+    def check(self, spec: Spec, value: Any, key: str) -> Iterator[CheckedValue]:
+        """The leaves of `value`, or `DataError`. `key` is the path of `spec`, such as "steps/observation"."""
         name = key.removeprefix("steps/")
         while isinstance(spec, SequenceSpec):
             spec = spec.item
         if not isinstance(spec, Mapping):
             try:
-                yield self._leaf(self._columns[key], value)
+                yield _check_leaf(self._columns[key], value)
             except DataError as error:
                 raise DataError(f"{name!r}: {error}.") from None
             return
-        if isinstance(value, tuple | list) and as_dict(value).keys() == spec.keys():
-            value = as_dict(value)
+        if isinstance(value, tuple | list) and tuple_as_dict(value).keys() == spec.keys():
+            value = tuple_as_dict(value)
         if not isinstance(value, Mapping):
             raise DataError(f"{name!r}: expected a dict with the keys {list(spec)}, found a {type(value).__name__}.")
         given = {str(child): item for child, item in value.items()}
-        for child in given.keys() - spec.keys():
+        if unknown := given.keys() - spec.keys():
+            child = unknown.pop()
             raise DataError(f"'{name}/{child}' is not in the schema. {choices(child, spec)}")
         for child in spec:
             if child not in given:
                 raise DataError(f"'{name}/{child}' is missing. Expected the keys {list(spec)}, found {list(given)}.")
             yield from self.check(spec[child], given[child], f"{key}/{child}")
 
-    def blanks(self, key: str) -> Iterator[Value]:
-        """Zeros, empty text and empty lists for every leaf at or under `key`."""
+    def blanks(self, key: str) -> Iterator[CheckedValue]:
+        """A blank for every leaf at or under `key`."""
         for column in self._columns.values():
             if column.key == key or column.key.startswith(f"{key}/"):
-                yield blank(column)
-
-    @staticmethod
-    def _leaf(column: Column, value: Any) -> Value:
-        if isinstance(value, Mapping):
-            raise DataError(f"expected an array of shape {column.spec.shape}, found a dict")
-        if len(column.lengths) == column.in_steps:
-            return Value(column, conform(column.spec, value))
-        return Value(column, None, Value(column, value).pieces())  # a list is checked by encoding it
+                yield blank_value(column)
 
 
-def blank(column: Column) -> Value:
+def blank_value(column: Column) -> CheckedValue:
+    """Zeros, empty text or an empty list, as suits the column."""
     spec = column.spec
-    inner = column.lengths[column.in_steps :]
-    shape = [size or int(isinstance(spec, ImageSpec)) for size in spec.shape]  # an image cannot be empty
+    smallest_size = 1 if isinstance(spec, ImageSpec) else 0  # an image cannot be empty
+    shape = [size or smallest_size for size in spec.shape]
     item = np.full(shape, b"", object) if spec.dtype == "string" else np.zeros(shape, spec.dtype)
-    return Value(column, [item] * (inner[0] or 0) if inner else item)
+    if lengths := _sequence_lengths(column):
+        return CheckedValue(column, [item] * (lengths[0] or 0))
+    return CheckedValue(column, item)
+
+
+def _check_leaf(column: Column, value: Any) -> CheckedValue:
+    if isinstance(value, Mapping):
+        raise DataError(f"expected an array of shape {column.spec.shape}, found a dict")
+    if _sequence_lengths(column):
+        return CheckedValue(column, content=None, encoded=CheckedValue(column, value).encode())
+    return CheckedValue(column, conform(column.spec, value))
+
+
+def _sequence_lengths(column: Column) -> tuple[int | None, ...]:
+    """The lengths of the sequences around a column, apart from the episode's sequence of steps."""
+    return column.lengths[1:] if column.in_steps else column.lengths

@@ -5,6 +5,7 @@ A row holds an observation with the action, reward and discount that led to it; 
 """
 
 import array
+import enum
 import json
 import os
 import struct
@@ -22,16 +23,25 @@ from rlds_bridge.formats.rlds.serialize import Piece
 from rlds_bridge.storage.writing import sync_folder, write_all
 
 VERSION = 1
-HEADER = b"H"
-ROW = b"R"
-METADATA = b"M"
-TERMINATED = b"T"
-TRUNCATED = b"E"
-_PIECE = struct.Struct("<BHQ")  # kind, then the sizes of the key and of the values
+_FEATURE_HEAD = struct.Struct("<BHQ")  # the feature's kind, the size of its key, the size of its values
 
 
-class Header(NamedTuple):
-    """All that is needed to create the dataset, should the journal be the first thing in the folder."""
+class RecordType(bytes, enum.Enum):
+    """The first byte of a record."""
+
+    HEADER = b"H"
+    ROW = b"R"
+    METADATA = b"M"
+    """All of the episode's metadata. The last such record counts."""
+    TERMINATED = b"T"
+    TRUNCATED = b"E"
+
+
+ENDINGS = (RecordType.TERMINATED, RecordType.TRUNCATED)
+
+
+class JournalHeader(NamedTuple):
+    """A journal's first record: all that is needed to create the dataset, should the folder have none yet."""
 
     name: str
     dataset_version: str
@@ -39,16 +49,18 @@ class Header(NamedTuple):
     rate: float | None
     schema: Schema
 
-    def record(self) -> bytes:
+    def encode(self) -> bytes:
         content = {"version": VERSION, **self._asdict(), "schema": schema_to_json(self.schema)}
-        return _framed([HEADER, json.dumps(content).encode()])
+        return _frame([RecordType.HEADER.value, json.dumps(content).encode()])
 
 
-def record(kind: bytes, pieces: Iterable[Piece] = ()) -> bytes:
-    chunks = [kind]
-    for key, list_kind, body in pieces:
-        chunks += [_PIECE.pack(list_kind, len(key.encode()), len(body)), key.encode(), body]
-    return _framed(chunks)
+def encode_record(record_type: RecordType, features: Iterable[Piece] = ()) -> bytes:
+    """The bytes of a record that holds `features`, framed and with checksums."""
+    chunks = [record_type.value]
+    for key, kind, body in features:
+        encoded_key = key.encode()
+        chunks += [_FEATURE_HEAD.pack(kind, len(encoded_key), len(body)), encoded_key, body]
+    return _frame(chunks)
 
 
 class JournalFile:
@@ -56,29 +68,33 @@ class JournalFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._file = path.open("xb", buffering=0)
-        self.size = self._synced = 0
-        self.ended = False
+        self.size = 0
+        self.has_ending = False
         self.complete = False
-        """Nothing more will be appended."""
-        self._entry_changed = True
+        """Whether nothing more will be appended."""
+        self._file = path.open("xb", buffering=0)
+        self._synced_size = 0
+        self._folder_needs_sync = True
 
     def append(self, data: bytes) -> None:
         write_all(self._file.fileno(), data)
         self.size += len(data)
 
     def discard(self) -> None:
+        """Delete the file. The next `sync` makes that durable."""
         self.path.unlink()
-        self._synced = self.size
-        self._entry_changed = True
+        self._synced_size = self.size
+        self._folder_needs_sync = True
         self.complete = True
 
     def sync(self) -> None:
-        if (size := self.size) > self._synced:
+        """Make what was appended, and the file's creation or deletion, safe from a power cut."""
+        size = self.size
+        if size > self._synced_size:
             os.fsync(self._file.fileno())
-            self._synced = max(size, self._synced)
-        if self._entry_changed:
-            self._entry_changed = False
+            self._synced_size = max(size, self._synced_size)
+        if self._folder_needs_sync:
+            self._folder_needs_sync = False
             sync_folder(self.path.parent)
 
     def close(self) -> None:
@@ -86,8 +102,8 @@ class JournalFile:
 
 
 @dataclass
-class Feature:
-    """Where each row's values of one key lie in the journal."""
+class FeatureSpans:
+    """Where in a journal the values of one key lie, for each row that has the key."""
 
     kind: Kind
     offsets: "array.array[int]" = field(default_factory=lambda: array.array("q"))
@@ -95,71 +111,79 @@ class Feature:
 
 
 @dataclass
-class Contents:
-    """A journal without its values, so that memory does not depend on the episode's length."""
+class JournalIndex:
+    """What a journal holds, without the rows' values, so that a long episode takes little memory."""
 
-    header: Header | None = None
+    header: JournalHeader | None = None
     row_sizes: list[int] = field(default_factory=list)
-    features: dict[str, Feature] = field(default_factory=dict)
+    features: dict[str, FeatureSpans] = field(default_factory=dict)
     metadata: list[Piece] = field(default_factory=list)
     ending: bytes | None = None
+    """The type of the record that ended the episode. None if a crash came first."""
     corrupt: bool = False
-    """Reading stopped at damage, and not just at a record that was cut short."""
+    """Whether reading stopped at damage, and not just at a record that was cut short."""
 
 
-def read(path: Path) -> Contents:
+def read_index(path: Path) -> JournalIndex:
+    """Index a journal up to its first record that is cut short or damaged."""
+    index = JournalIndex()
     try:
-        return _read(path)
+        for span, payload in _whole_records(path, index):
+            _add_record(index, path, span, payload)
+    except DataError:
+        raise
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError, struct.error) as error:
-        if isinstance(error, DataError):
-            raise
         raise DataError(f"{path} is not a journal ({error!r}), though its checksums match. Move it away.") from None
+    return index
 
 
-def _read(path: Path) -> Contents:
-    contents = Contents()
-    for span, payload in _records(path, contents):
-        kind = payload[:1]
-        if kind == HEADER:
-            contents.header = _header(path, json.loads(payload[1:]))
-        elif kind == ROW:
-            contents.row_sizes.append(span.size)
-            for key, list_kind, start, end in _pieces(payload):
-                feature = contents.features.get(key) or contents.features.setdefault(key, Feature(list_kind))
-                feature.offsets.append(span.offset + start)
-                feature.sizes.append(end - start)
-        elif kind == METADATA:
-            contents.metadata = [
-                (key, list_kind, payload[start:end]) for key, list_kind, start, end in _pieces(payload)
-            ]
-        else:
-            contents.ending = kind
-    return contents
-
-
-def _records(path: Path, contents: Contents) -> Iterator[tuple[tfrecord.Span, bytes]]:
+def _whole_records(path: Path, index: JournalIndex) -> Iterator[tuple[tfrecord.Span, bytes]]:
+    """The place and payload of each record before the first bad one. Damage is noted in `index`."""
     try:
         for span in tfrecord.spans(path):
             yield span, tfrecord.read(path, span)[0]
     except DataError as error:
-        contents.corrupt = not isinstance(error, tfrecord.Truncated)
+        index.corrupt = not isinstance(error, tfrecord.Truncated)
 
 
-def _header(path: Path, content: dict[str, Any]) -> Header:
-    if (version := content.pop("version")) != VERSION:
+def _add_record(index: JournalIndex, path: Path, span: tfrecord.Span, payload: bytes) -> None:
+    record_type = payload[:1]
+    if record_type == RecordType.HEADER:
+        index.header = _parse_header(path, json.loads(payload[1:]))
+    elif record_type == RecordType.ROW:
+        index.row_sizes.append(span.size)
+        for key, kind, start, end in _parse_features(payload):
+            if key not in index.features:
+                index.features[key] = FeatureSpans(kind)
+            index.features[key].offsets.append(span.offset + start)
+            index.features[key].sizes.append(end - start)
+    elif record_type == RecordType.METADATA:
+        index.metadata = [(key, kind, payload[start:end]) for key, kind, start, end in _parse_features(payload)]
+    else:
+        index.ending = record_type
+
+
+def _parse_header(path: Path, content: dict[str, Any]) -> JournalHeader:
+    version = content.pop("version")
+    if version != VERSION:
         raise DataError(f"{path} is a journal of version {version}, and {VERSION} is known. Upgrade rlds-bridge.")
-    return Header(**{**content, "schema": schema_from_json(content["schema"])})
+    content["schema"] = schema_from_json(content["schema"])
+    return JournalHeader(**content)
 
 
-def _pieces(payload: bytes) -> Iterator[tuple[str, Kind, int, int]]:
-    at = 1
-    while at < len(payload):
-        kind, key_size, size = _PIECE.unpack_from(payload, at)
-        start = at + _PIECE.size + key_size
-        if (at := start + size) > len(payload):
+def _parse_features(payload: bytes) -> Iterator[tuple[str, Kind, int, int]]:
+    """Each feature's key and kind, and where its values start and end in the payload."""
+    position = 1
+    while position < len(payload):
+        kind, key_size, size = _FEATURE_HEAD.unpack_from(payload, position)
+        key_start = position + _FEATURE_HEAD.size
+        start = key_start + key_size
+        end = start + size
+        if end > len(payload):
             raise ValueError("a value runs past its record")
-        yield payload[start - key_size : start].decode(), Kind(kind), start, at
+        yield payload[key_start:start].decode(), Kind(kind), start, end
+        position = end
 
 
-def _framed(chunks: list[bytes]) -> bytes:
+def _frame(chunks: list[bytes]) -> bytes:
     return b"".join(tfrecord.frame(sum(map(len, chunks)), chunks))

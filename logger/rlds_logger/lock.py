@@ -1,60 +1,59 @@
-"""One writer per folder. The system releases the lock however its holder ends."""
+"""One writer per folder. The system releases the lock however its holder ends, even if forked children live on."""
 
 import contextlib
-import fcntl
 import os
 from pathlib import Path
 
+from rlds_bridge.storage.locks import exclusive_lock
 from rlds_logger.errors import RecordingError
 
-_held: set["FolderLock"] = set()
+_active_locks: set["FolderLock"] = set()
 
 
 class FolderLock:
-    """Locks `workspace`, a folder that exists only while it is locked or has something in it."""
+    """The lock on a recording's workspace, a folder that exists only while it is locked or has something in it.
+
+    Raises `RecordingError` if another recorder has it.
+    """
 
     def __init__(self, workspace: Path) -> None:
         self._path = workspace / "lock"
-        while not self._acquire():
-            pass
-        _held.add(self)
+        self._stack = contextlib.ExitStack()
+        try:
+            self._descriptor = self._acquire()
+        except BlockingIOError:
+            raise RecordingError(
+                f"{workspace.parent} is being written by another recorder. Close that one, or choose another folder."
+            ) from None
+        _active_locks.add(self)
 
     def release(self) -> None:
-        if self in _held:
-            with contextlib.suppress(OSError):
-                self._path.unlink()
-                self._path.parent.rmdir()
-            self._forget()
+        """Unlock, and remove the workspace if it is empty. Calling it again does nothing."""
+        if self not in _active_locks:
+            return
+        with contextlib.suppress(OSError):
+            self._path.unlink()
+            self._path.parent.rmdir()
+        _active_locks.discard(self)
+        self._stack.close()
 
-    def _forget(self) -> None:
-        _held.discard(self)
-        os.close(self._descriptor)
+    def leave_to_parent(self) -> None:
+        """In a forked child, let go without unlocking. A camera process must not keep a crashed recorder's lock."""
+        # The descriptor shares its lock with the parent's, so it is pointed elsewhere before it is unlocked.
+        with open(os.devnull, "rb") as nothing:
+            os.dup2(nothing.fileno(), self._descriptor)
+        self._stack.close()
 
-    def _acquire(self) -> bool:
-        """False if the last holder removed the file just now, so that locking it would exclude nobody."""
-        self._path.parent.mkdir(exist_ok=True)
-        try:
-            self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
-        except FileNotFoundError:
-            return False
-        try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(self._descriptor)
-            raise RecordingError(
-                f"{self._path.parent.parent} is being written by another recorder. Close that one, or choose "
-                "another folder."
-            ) from None
-        with contextlib.suppress(FileNotFoundError):
-            if os.path.samestat(os.fstat(self._descriptor), self._path.stat()):
-                return True
-        os.close(self._descriptor)
-        return False
+    def _acquire(self) -> int:
+        while True:
+            self._path.parent.mkdir(exist_ok=True)
+            with contextlib.suppress(FileNotFoundError):  # the last holder removed the workspace just now
+                return self._stack.enter_context(exclusive_lock(self._path, wait=False))
 
 
-def _leave_to_parent() -> None:
-    for lock in list(_held):
-        lock._forget()  # or a forked camera process would keep the folder locked after a crash
+def _leave_all_to_parent() -> None:
+    while _active_locks:
+        _active_locks.pop().leave_to_parent()
 
 
-os.register_at_fork(after_in_child=_leave_to_parent)
+os.register_at_fork(after_in_child=_leave_all_to_parent)

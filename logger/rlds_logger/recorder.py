@@ -1,69 +1,53 @@
-"""The recorder. Its calls check and copy a step; everything slow happens in `background`."""
+"""`EpisodeLogger`, the calls of a control loop. They check and copy a step; all slow work is in `background`."""
 
+import functools
 import threading
 import time
-import warnings
-import weakref
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
-from types import TracebackType
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, Literal
 
-import numpy as np
-
-from rlds_bridge.core.errors import ConfigError, DataError
-from rlds_bridge.core.spec_inference import as_array, snapshot
-from rlds_bridge.formats.rlds.writer import writable_columns
+from rlds_bridge.core.errors import ConfigError
+from rlds_bridge.core.spec_inference import snapshot
 from rlds_bridge.storage.files import PathLike
-from rlds_logger import journal, shutdown
-from rlds_logger.background import MAX_LAG, Background, Request, Then
-from rlds_logger.checking import Copier, Value
-from rlds_logger.layout import Declared, Layout, differences, new_schema
-from rlds_logger.opening import open_store
-from rlds_logger.specs import to_spec
-
-Metadata = Mapping[str, Any] | None
-_Values = dict[str, list[Value]]
-
-
-class _Moment(NamedTuple):
-    """An observation, and what is stored in the same step."""
-
-    observation: Any
-    metadata: Mapping[str, Any]
-    instruction: str | None
-    timestamp: float
-
-
-@dataclass
-class _Take:
-    """The open episode. Until its first step, it exists only here."""
-
-    first: _Moment
-    first_metadata: dict[str, Any]
-    steps: int = 0
-    step_values: _Values = field(default_factory=dict)
-    episode_values: _Values = field(default_factory=dict)
+from rlds_logger import shutdown
+from rlds_logger.background import BackgroundWriter
+from rlds_logger.checking import BufferPool
+from rlds_logger.episode import EpisodeUpdate, OpenEpisode
+from rlds_logger.journal import JournalHeader, RecordType
+from rlds_logger.layout import RecordingLayout
+from rlds_logger.negotiation import SchemaNegotiator
+from rlds_logger.opening import DEFAULT_NAME, open_store
+from rlds_logger.specs import declare_specs
+from rlds_logger.steps import Observation, Transition, as_number
+from rlds_logger.write_requests import Command, PendingRecord
 
 
 class EpisodeLogger:
-    """Records episodes into `log_dir` as RLDS, after any that it already holds.
+    """A recorder of episodes into an RLDS folder, after any that the folder already holds.
+
+    Opening it locks the folder and recovers what a killed recorder left. Leaving its `with` block closes it.
+    Calls may come from several threads. One that raises `DataError` records nothing, and the episode goes on.
+    `RecordingError` means that the folder is in use or that saving failed.
 
     Args:
+        log_dir: A local folder, created if absent.
         name: The dataset's name. By default the folder's existing one, or "recording".
         rate: The intended steps per second, kept for conversion. Real capture times are stored anyway.
         instruction: The language instruction, until `reset` or `step` gives another.
         image_format: "jpeg" (quality 95, the default) or "png" for colour images. Depth is always lossless.
-        observation_spec: A Gymnasium space, dm_env spec, TFDS feature or `rlds_bridge` spec, or a dict
-            of them; likewise the other specs. What is not declared is inferred from the first step.
-
-    A call that raises `DataError` records nothing, and the episode goes on. `RecordingError` means that
-    saving failed. Calls may come from several threads.
+        observation_spec: A Gymnasium space, dm_env spec, TFDS feature, dtype or `rlds_bridge` spec, or a dict
+            of them. What is not declared is inferred from the first step.
+        action_spec: The same for the action.
+        step_metadata_spec: The same, by key, for the `metadata` of `reset` and `step`.
+        episode_metadata_spec: The same, by key, for episode metadata.
+        split: The split that episodes are added to.
+        version: The version of a new dataset.
+        envlogger_schema: Write envlogger's schema: no `timestamp`, `language_instruction`, `success` or
+            `recovered` is added, and episode metadata lies beside `steps`, not under `episode_metadata`.
+        move_other_dataset: If the folder holds a dataset of another name, move it to the subfolder
+            `previous_<name>_<n>` with a warning, instead of raising `ConfigError`.
     """
-
-    _BARE: ClassVar[bool] = False
-    _TAKES_OVER: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -75,85 +59,78 @@ class EpisodeLogger:
         image_format: Literal["jpeg", "png"] | None = None,
         observation_spec: Any = None,
         action_spec: Any = None,
-        step_metadata_spec: Metadata = None,
-        episode_metadata_spec: Metadata = None,
+        step_metadata_spec: Mapping[str, Any] | None = None,
+        episode_metadata_spec: Mapping[str, Any] | None = None,
         split: str = "train",
         version: str = "1.0.0",
+        envlogger_schema: bool = False,
+        move_other_dataset: bool = False,
     ) -> None:
-        if image_format not in (None, "jpeg", "png"):
-            raise ConfigError(f"image_format is 'jpeg' or 'png'; found {image_format!r}.")
-        given = {
-            "observation": observation_spec,
-            "action": action_spec,
-            "step_metadata": step_metadata_spec or {},
-            "episode_metadata": episode_metadata_spec or {},
-        }
-        specs: dict[str, Any] = {
-            k: None if v is None else to_spec(v, k, lossy=image_format != "png") for k, v in given.items()
-        }
-        self._declared = Declared(**specs, image_format=image_format, bare=self._BARE)
-        store = open_store(log_dir, name, version, split, rate, take_over=self._TAKES_OVER)
-        self._path = store.path
-        self._stored = store.schema
-        self._identity = (
-            store.info["name"] if store.info else name or "recording",
-            version,
-            split,
-            rate and float(rate),
+        declared = declare_specs(
+            observation_spec, action_spec, step_metadata_spec, episode_metadata_spec, image_format, envlogger_schema
         )
-        self._earlier = sum(store.lengths(split))
-        self._finished = 0
-        self._instruction = instruction
-        self._layout: Layout | None = None
-        self._declared_layout: Layout | None = None
+        store = open_store(log_dir, name, version, split, rate, move_other_dataset=move_other_dataset)
+        try:
+            self._negotiator = SchemaNegotiator(declared, store.schema, store.path)
+        except BaseException:
+            store.close()
+            raise
+        self._path = store.path
+        name = store.name or name or DEFAULT_NAME
+        self._make_header = functools.partial(JournalHeader, name, version, split, float(rate) if rate else None)
         self._header = b""
-        self._copier = Copier()
-        self._take: _Take | None = None
-        self._closed = self._warned = False
+        self._earlier_episodes = sum(store.shard_lengths(split))
+        self._finished_episodes = 0
+        self._instruction = instruction
+        self._episode: OpenEpisode | None = None
+        self._buffers = BufferPool()
+        self._closed = False
         self._lock = threading.RLock()  # a signal handler may call in while its thread is inside a call
-        self._background = Background(store, split)
-        shutdown.watch(self._background)
-        self._finalizer = weakref.finalize(self, shutdown.finish_unattended, self._background)
-        self._finalizer.atexit = False  # `shutdown` does that, after the application's later handlers
-        if self._declared.observation is not None and self._declared.action is not None:
-            try:
-                self._declared_layout = self._negotiate(None, None, {}, {})
-            except BaseException:
-                self.close()
-                raise
+        self._writer = BackgroundWriter(store, split)
+        shutdown.register(self._writer, owner=self)
 
     @property
     def path(self) -> Path:
+        """The dataset's folder: `log_dir`, or its newest version folder if the dataset is there."""
         return self._path
 
     @property
     def episodes(self) -> int:
-        """The episodes that the folder held, plus those finished since and not taken back."""
-        return self._earlier + self._finished
+        """The number of episodes that the split held, plus those finished since and not undone."""
+        return self._earlier_episodes + self._finished_episodes
 
     @property
     def recording(self) -> bool:
-        """Whether an episode is open, so that `step` may be called."""
-        return self._take is not None
+        """Whether an episode is open: begun by `reset`, and not yet saved or discarded."""
+        return self._episode is not None
 
     def reset(
         self,
         observation: Any,
         *,
         instruction: str | None = None,
-        metadata: Metadata = None,
-        episode_metadata: Metadata = None,
+        metadata: Mapping[str, Any] | None = None,
+        episode_metadata: Mapping[str, Any] | None = None,
         timestamp: float | None = None,
     ) -> None:
-        """Begin an episode. One that is open is saved as truncated, or dropped if it has no step."""
-        moment = self._moment(observation, metadata, instruction, timestamp)
+        """Begin an episode. One that is open is saved as truncated, or dropped if it has no step.
+
+        Args:
+            observation: An array, list, scalar, text, torch tensor or nested dict of them. It is copied.
+            instruction: The language instruction from this observation on.
+            metadata: Values to store in this observation's step. A key that is left out keeps its last value in
+                the episode, and starts as zero or empty.
+            episode_metadata: Values to store once for the episode.
+            timestamp: When the observation was captured, in Unix seconds. By default the time of the call.
+        """
+        first = self._observe(observation, metadata, instruction, timestamp)
         with self._lock:
             self._check_usable()
-            self._check_start(moment, episode_metadata or {})
-            take = _Take(moment._replace(observation=snapshot(observation)), snapshot(episode_metadata or {}))
-            self._end(None)
-            self._take = take
-            self._instruction = moment.instruction or ""
+            self._negotiator.check_start(first, episode_metadata or {})
+            episode = OpenEpisode(first._replace(value=snapshot(observation)), snapshot(episode_metadata or {}))
+            self._save_episode()
+            self._episode = episode
+            self._instruction = first.instruction or ""
 
     def step(
         self,
@@ -165,227 +142,177 @@ class EpisodeLogger:
         truncated: Any = False,
         *,
         instruction: str | None = None,
-        metadata: Metadata = None,
-        episode_metadata: Metadata = None,
+        metadata: Mapping[str, Any] | None = None,
+        episode_metadata: Mapping[str, Any] | None = None,
         timestamp: float | None = None,
+        keep_open: bool = False,
     ) -> None:
-        """Record `action`, taken from the previous observation, and the `observation` that followed.
+        """Record an action and the observation that followed. Raises `ConfigError` if no episode is open.
 
-        `reward` defaults to 0, and `discount` to 1, or 0 on termination. `metadata`, `instruction` and
-        `timestamp` (Unix seconds, by default now) go with the new observation. Metadata that is left out
-        keeps its last value in the episode, and starts as zero or empty.
+        A step that ends the episode returns once the episode is safe from a kill.
+
+        Args:
+            action: What was done from the previous observation. It is copied.
+            observation: What followed. It and `instruction`, `metadata`, `episode_metadata` and `timestamp` are
+                as in `reset`.
+            reward: One number, by default 0.
+            discount: One number, by default 1, or 0 on termination.
+            terminated: Whether the episode ends here in a terminal state.
+            truncated: Whether it ends here for another reason, such as a time limit.
+            keep_open: If this step ends the episode, leave it open for metadata or `discard`, though not for
+                steps. `end_episode`, `reset` or `close` then saves it with the ending given here.
         """
-        moment = self._moment(observation, metadata, instruction, timestamp)
-        self._step(action, reward, discount, terminated, truncated, moment, snapshot(episode_metadata or {}))
+        observed = self._observe(observation, metadata, instruction, timestamp)
+        terminated = bool(as_number(terminated, "terminated"))
+        transition = Transition(
+            action=action,
+            observation=observed,
+            terminated=terminated,
+            truncated=bool(as_number(truncated, "truncated")),
+            reward=as_number(reward, "reward"),
+            discount=as_number(discount, "discount", default=0 if terminated else 1),
+            episode_metadata=snapshot(episode_metadata or {}),
+        )
+        with self._lock:
+            episode = self._open_episode()
+            if episode.ended:
+                raise ConfigError("The episode has had its last step. Call reset(observation) to begin another.")
+            self._writer.wait_for_room()
+            self._check_usable()
+            layout = self._negotiator.layout_for_step(episode, transition)
+            update = episode.prepare_step(layout, transition, self._buffers)
+            # Everything is checked: from here on the step is accepted.
+            self._fix_schema(layout)
+            self._instruction = observed.instruction or ""
+            self._submit_step(episode, update, save=update.ended and not keep_open)
 
     def set_episode_metadata(self, **values: Any) -> None:
-        """Set metadata of the open episode, such as `success=True`."""
+        """Set metadata of the open episode, such as `success=True`. Raises `ConfigError` if none is open."""
         with self._lock:
-            take = self._open_take()
-            if not take.steps:
-                self._check_start(take.first, {**take.first_metadata, **values})
-                take.first_metadata.update(snapshot(values))
-                return
-            assert self._layout is not None
-            changed = {**take.episode_values, **self._layout.episode_metadata(snapshot(values))}
-            self._background.submit(Request([(journal.METADATA, _flat(changed))]))
-            take.episode_values = changed
+            episode = self._open_episode()
+            layout = self._negotiator.layout
+            if layout and episode.steps:
+                update = episode.prepare_metadata(layout, snapshot(values))
+                self._writer.submit(Command.CONTINUE, update.records)
+                episode.apply(update)
+            else:
+                self._negotiator.check_start(episode.first_observation, {**episode.first_episode_metadata, **values})
+                episode.first_episode_metadata.update(snapshot(values))
 
     def end_episode(self, *, terminated: bool = False, **metadata: Any) -> None:
-        """Save the open episode, if there is one, with any last metadata such as `success=True`."""
+        """Save the open episode, if there is one and it has a step. Returns once it is safe from a kill.
+
+        Args:
+            terminated: Mark its last observation as terminal.
+            **metadata: Last episode metadata, such as `success=True`.
+        """
         with self._lock:
             self._check_usable()
-            if metadata and self._take:
+            if metadata and self._episode:
                 self.set_episode_metadata(**metadata)
-            self._end(journal.TERMINATED if terminated else None)
+            self._save_episode(terminated=terminated)
 
     def discard(self) -> None:
         """Drop the open episode, if there is one. Nothing of it stays on disk."""
         with self._lock:
             self._check_usable()
-            request = self._background.submit(Request(then=Then.DISCARD))
-            self._take = None
-            self._wait(request)
+            receipt = self._writer.submit(Command.DISCARD)
+            self._episode = None
+            self._writer.wait(receipt)
 
     def undo(self) -> bool:
-        """Remove the episode that this logger finished last, and wait for that. False if there is none."""
+        """Remove the episode that this logger finished last, and wait for that. Returns False if there is none."""
         with self._lock:
             self._check_usable()
-            if not self._finished:
+            if not self._finished_episodes:
                 return False
-            self._finished -= 1
-            self._wait(self._background.submit(Request(then=Then.UNDO)))
+            self._finished_episodes -= 1
+            self._writer.wait(self._writer.submit(Command.UNDO))
             return True
 
     def flush(self) -> None:
         """Wait until every finished episode is in the dataset, and every step so far is safe from a power cut."""
         with self._lock:
             self._check_usable()
-            self._wait(self._background.submit(Request(then=Then.FLUSH)))
+            self._writer.wait(self._writer.submit(Command.FLUSH))
 
     def close(self) -> None:
         """Save the open episode, wait for everything, and unlock the folder. Calling it again does nothing."""
-        take = self._take
-        self._take = None
+        episode = self._episode
+        self._episode = None
         self._closed = True
-        self._finished += bool(take and take.steps)
-        shutdown.finish(self._background)
-        self._pass_on_notices()
-        if self._background.failure and not self._background.failure_reported:
-            raise self._background.error() from self._background.failure
+        if episode and episode.steps:
+            self._finished_episodes += 1
+        shutdown.close(self._writer)
+        self._writer.emit_warnings(stacklevel=2)
+        self._writer.raise_if_failed(unless_reported=True)
+
+    def check_action(self, action: Any) -> Any:
+        """Return a copy of `action` for `step`, or raise the `DataError` that `step` would. It records nothing.
+
+        A wrapper calls it before the environment, which may act on a bad action or change a good one in place.
+        Nothing is checked while no episode is open, or until the specs or the first step have given the schema.
+        """
+        action = snapshot(action)
+        if self.recording:
+            self._negotiator.check_action(action)
+        return action
+
+    def accepts_episode_metadata(self, key: str) -> bool:
+        """Whether episode metadata may have `key`. A new folder takes any until its first step fixes the schema."""
+        return self._negotiator.accepts_episode_metadata(key)
 
     def __enter__(self) -> "EpisodeLogger":
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _moment(self, observation: Any, metadata: Metadata, instruction: str | None, timestamp: Any) -> _Moment:
-        now = time.time() if timestamp is None else snapshot(timestamp)
-        return _Moment(
-            observation, snapshot(metadata or {}), self._instruction if instruction is None else instruction, now
+    def _observe(
+        self, value: Any, metadata: Mapping[str, Any] | None, instruction: str | None, timestamp: float | None
+    ) -> Observation:
+        return Observation(
+            value=value,
+            timestamp=time.time() if timestamp is None else snapshot(timestamp),
+            metadata=snapshot(metadata or {}),
+            instruction=self._instruction if instruction is None else instruction,
         )
 
-    def _step(
-        self,
-        action: Any,
-        reward: Any,
-        discount: Any,
-        terminated: Any,
-        truncated: Any,
-        moment: _Moment,
-        given: Mapping[str, Any],
-        hold: bool = False,
-    ) -> None:
-        """With `hold`, an episode that ends stays open for metadata until the next `end_episode`."""
-        terminated = bool(_number(terminated, "terminated", 0))
-        truncated = bool(_number(truncated, "truncated", 0))
-        outcome = action, _number(reward, "reward", 0), _number(discount, "discount", not terminated)
-        ending = journal.TERMINATED if terminated else journal.TRUNCATED if truncated else None
-        with self._lock:
-            take = self._open_take()
-            if self._background.make_room() and not self._warned:
-                self._warned = True
-                self._background.notices.append(
-                    f"Saving is more than {MAX_LAG} s behind, so the control loop is waiting for it; no frame is "
-                    "dropped. Use JPEG, smaller images or a faster disk."
-                )
-            self._check_usable()
-            first = take.first
-            records = []
-            if not take.steps:
-                given = {**take.first_metadata, **given}
-            layout = self._layout or self._negotiate(
-                first.observation, action, {**moment.metadata, **first.metadata}, given
-            )
-            step_values = take.step_values
-            episode_values = take.episode_values
-            if not take.steps:
-                step_values = layout.blank_step_metadata() | layout.step_metadata(*first[1:])
-                episode_values = layout.blank_episode_metadata()
-                records.append((journal.ROW, layout.observation(first.observation) + _flat(step_values)))
-            if given or not take.steps:
-                episode_values = episode_values | layout.episode_metadata(given)
-                records.insert(0, (journal.METADATA, _flat(episode_values)))
-            step_values = step_values | layout.step_metadata(*moment[1:])
-            theirs = layout.outcome(*outcome) + layout.observation(moment.observation)
-            records.append((journal.ROW, [*map(self._copier.copy, theirs), *_flat(step_values)]))
+    def _fix_schema(self, layout: RecordingLayout) -> None:
+        if self._negotiator.layout is None:
+            self._header = self._make_header(layout.schema).encode()
+            self._negotiator.layout = layout
 
-            # Everything is checked: from here on the step is accepted.
-            if self._layout is None:
-                self._layout = layout
-                self._header = journal.Header(*self._identity, layout.schema).record()
-            request = Request([*records, (ending, [])] if ending else records, None if take.steps else self._header)
-            if ending and not hold:
-                request.then = Then.SAVE
-            # Before our own state changes: if Ctrl-C came between, the journal must not be the one behind.
-            self._background.submit(request)
-            take.step_values = step_values
-            take.episode_values = episode_values
-            take.steps = take.steps + 1
-            self._instruction = moment.instruction or ""
-            if request.then is Then.SAVE:
-                self._take = None
-                self._finished = self._finished + 1
-            if ending:
-                self._wait(request)
+    def _submit_step(self, episode: OpenEpisode, update: EpisodeUpdate, *, save: bool) -> None:
+        header = b"" if episode.steps else self._header
+        # Submit before the episode changes: if Ctrl-C came between, the journal must not be the one behind.
+        receipt = self._writer.submit(Command.SAVE if save else Command.CONTINUE, update.records, header)
+        episode.apply(update)
+        if save:
+            self._episode = None
+            self._finished_episodes += 1
+        if update.ended:
+            self._writer.wait(receipt)  # once the ending is in the journal, no kill can lose the episode
 
-    def _end(self, ending: bytes | None) -> None:
-        take = self._take
-        self._take = None
-        if take and take.steps:
-            self._finished += 1
-            self._wait(self._background.submit(Request([(ending, [])] if ending else [], then=Then.SAVE)))
+    def _save_episode(self, *, terminated: bool = False) -> None:
+        episode = self._episode
+        self._episode = None
+        if episode and episode.steps:
+            self._finished_episodes += 1
+            records = [PendingRecord(RecordType.TERMINATED)] if terminated else []
+            self._writer.wait(self._writer.submit(Command.SAVE, records))
 
-    def _wait(self, request: Request) -> None:
-        """Once an episode's end is in its journal, no kill can lose it."""
-        self._background.wait(request)
-        self._raise_failure()
-
-    @property
-    def _has_success(self) -> bool:
-        return self._stored is None or Layout(self._stored, self._declared).has_episode_key("success")
-
-    def _check_action(self, action: Any) -> None:
-        """For wrappers: an action that would be refused must not reach the environment first."""
-        if layout := self._layout or self._declared_layout:
-            layout.outcome(action, 0, 0)
-
-    def _check_start(self, moment: _Moment, episode_metadata: Mapping[str, Any]) -> None:
-        layout = self._layout or self._negotiate(
-            moment.observation, 0.0, moment.metadata, episode_metadata, "steps/action"
-        )
-        layout.observation(moment.observation)
-        layout.step_metadata(*moment[1:])
-        layout.episode_metadata(episode_metadata)
-
-    def _negotiate(
-        self, observation: Any, action: Any, step: Mapping[str, Any], episode: Mapping[str, Any], *unknown: str
-    ) -> Layout:
-        """The layout that these first values would give."""
-        schema = new_schema(self._declared, observation, action, step, episode)
-        if self._stored is None:
-            writable_columns(schema)
-        elif found := differences(self._stored, schema, self._declared, skip=unknown):
-            lines = "".join(f"\n  {line}" for line in found)
-            raise DataError(f"{self._path} has a different schema:{lines}\nRecord into another folder, or match it.")
-        return Layout(self._stored or schema, self._declared)
-
-    def _open_take(self) -> _Take:
-        self._check_usable()
-        if self._take is None:
+    def _open_episode(self) -> OpenEpisode:
+        self._check_usable(stacklevel=4)
+        if self._episode is None:
             raise ConfigError("No episode is open: none was begun, or it has ended. Call reset(observation) first.")
-        return self._take
+        return self._episode
 
-    def _check_usable(self) -> None:
-        if self._closed or self._background.finished:
+    def _check_usable(self, stacklevel: int = 3) -> None:
+        """Raise unless calls can be recorded, and pass on the background's warnings."""
+        if self._closed or self._writer.closed:
             raise ConfigError("This logger is closed. Open a new one to go on.")
-        if not self._background.is_ours:
+        if self._writer.in_forked_child:
             raise ConfigError("A logger works only in the process that opened it, not after a fork.")
-        self._raise_failure()
-        self._pass_on_notices()
-
-    def _raise_failure(self) -> None:
-        if self._background.failure:
-            raise self._background.error() from self._background.failure
-
-    def _pass_on_notices(self) -> None:
-        while self._background.notices:
-            warnings.warn(self._background.notices.popleft(), stacklevel=5)
-
-
-def _flat(values: _Values) -> list[Value]:
-    return [value for group in values.values() for value in group]
-
-
-def _number(value: Any, key: str, default: float) -> np.float32:
-    """A float32 from None, a Python or NumPy number, or an array or tensor of one element."""
-    try:
-        item = as_array(value).item()
-        if not isinstance(item, str | bytes):
-            return np.float32(default if item is None else item)
-    except (ValueError, TypeError):
-        pass
-    raise DataError(f"{key!r}: expected one number or None, found {value!r:.80}.")
+        self._writer.raise_if_failed()
+        self._writer.emit_warnings(stacklevel)

@@ -1,56 +1,66 @@
-"""Saving open episodes when the process ends, whether or not anyone calls `close`."""
+"""Saving open episodes when a logger is collected or the process ends, whether or not anyone calls `close`."""
 
 import atexit
 import contextlib
 import os
 import signal
 import sys
+import weakref
 from types import FrameType
 
-from rlds_logger.background import Background
+from rlds_logger.background import BackgroundWriter
+from rlds_logger.errors import RecordingError
 
-_running: set[Background] = set()
+_running: set[BackgroundWriter] = set()
 
 
-def watch(background: Background) -> None:
-    _running.add(background)
+def register(writer: BackgroundWriter, owner: object) -> None:
+    """Have `writer` closed when `owner` is collected, at exit, and on SIGTERM."""
+    _running.add(writer)
     # By default SIGTERM ends the process with no clean-up. An application's own handler is left alone.
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         with contextlib.suppress(ValueError):  # only the main thread may set one
-            signal.signal(signal.SIGTERM, _exit)
+            signal.signal(signal.SIGTERM, _exit_on_signal)
+    finalizer = weakref.finalize(owner, _close_unattended, writer)
+    finalizer.atexit = False  # `_close_all` does that, after the application's later handlers
 
 
-def finish(background: Background) -> None:
-    background.close()
-    if background.finished:
-        _running.discard(background)
+def close(writer: BackgroundWriter) -> None:
+    """Close a registered writer. With the last one, SIGTERM gets its default back."""
+    writer.close()
+    if writer.closed:
+        _running.discard(writer)
     if not _running:
         _restore_sigterm()
 
 
-def finish_unattended(background: Background) -> None:
-    """Nobody is there to catch an exception, so a failure is printed."""
-    finish(background)
-    if background.is_ours and background.failure and not background.failure_reported:
-        print(background.error(), file=sys.stderr)
+def _close_unattended(writer: BackgroundWriter) -> None:
+    """Close a writer where nobody can catch an exception, and print any failure."""
+    close(writer)
+    if writer.in_forked_child:
+        return
+    try:
+        writer.raise_if_failed(unless_reported=True)
+    except RecordingError as error:
+        print(error, file=sys.stderr)
 
 
-def _exit(number: int, frame: FrameType | None) -> None:
+def _exit_on_signal(number: int, frame: FrameType | None) -> None:
     """Unwind like Ctrl-C, so that `finally` blocks and `atexit` handlers run. A second SIGTERM kills."""
-    if signal.getsignal(number) is _exit:  # otherwise the application's handler called this one, and decides
+    if signal.getsignal(number) is _exit_on_signal:  # otherwise the application's handler called this one, and decides
         _restore_sigterm()
         raise SystemExit(128 + number)
 
 
 def _restore_sigterm() -> None:
-    if signal.getsignal(signal.SIGTERM) is _exit:
+    if signal.getsignal(signal.SIGTERM) is _exit_on_signal:
         with contextlib.suppress(ValueError):
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-def _finish_all() -> None:
-    for background in list(_running):
-        finish_unattended(background)
+def _close_all() -> None:
+    for writer in list(_running):
+        _close_unattended(writer)
 
 
 def _forget_all() -> None:
@@ -58,5 +68,5 @@ def _forget_all() -> None:
     _restore_sigterm()
 
 
-atexit.register(_finish_all)
+atexit.register(_close_all)
 os.register_at_fork(after_in_child=_forget_all)

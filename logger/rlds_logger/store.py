@@ -1,7 +1,7 @@
 """The folder being recorded into. TFDS can load it between any two of the steps taken here.
 
-Every episode is a shard of its own, since a listed shard must never change. A shard is added or taken
-back under a *claim*: a file in the workspace whose name holds the shard's number and size. After a crash,
+Every episode is a shard of its own, since a listed shard must never change. A shard is added or undone
+under a *claim*: a file in the workspace whose name holds the shard's number and size. After a crash,
 the claim tells `recovery` which step came last.
 """
 
@@ -24,37 +24,50 @@ from rlds_bridge.formats.rlds.recording_info import (
 from rlds_bridge.storage.files import read_json
 from rlds_bridge.storage.writing import atomic_write, copy_file, sync_folder, write_json
 from rlds_logger import journal
-from rlds_logger.assembly import Assembly
+from rlds_logger.assembly import JournalToShard
 from rlds_logger.lock import FolderLock
 
 WORKSPACE = ".rlds-logger"
-RESCUED = "rescued"
-_CLAIM = re.compile(r"(add|undo)-(\d+)-(\d+)-(.+)")
+_RESCUED_FOLDER = "rescued"
+_CLAIM_NAME = re.compile(r"(add|undo)-(\d+)-(\d+)-(.+)")
 
 
 class Claim(NamedTuple):
+    """A change to one shard that is under way.
+
+    The file of an "add" claim is the episode's journal. That of an "undo" claim holds the dataset's name.
+    """
+
     action: str
-    number: int
-    size: int
+    shard_number: int
+    shard_size: int
     split: str
 
     @classmethod
-    def parse(cls, name: str) -> "Claim | None":
-        match = _CLAIM.fullmatch(name)
+    def parse(cls, file_name: str) -> "Claim | None":
+        """The claim that a file's name states, or None for any other file."""
+        match = _CLAIM_NAME.fullmatch(file_name)
         return cls(match[1], int(match[2]), int(match[3]), match[4]) if match else None
 
-    def __str__(self) -> str:
-        return "-".join(map(str, self))
+    @property
+    def file_name(self) -> str:
+        return f"{self.action}-{self.shard_number}-{self.shard_size}-{self.split}"
+
+    def matches(self, shard: Path) -> bool:
+        """Whether `shard` exists with the claimed size."""
+        return shard.exists() and shard.stat().st_size == self.shard_size
 
 
-class Published(NamedTuple):
+class PublishResult(NamedTuple):
+    """What became of a journal: its number of episodes, whether the last was cut short, and any rescued files."""
+
     episodes: int
     partial: bool
-    kept: list[Path]
+    rescued: list[Path]
 
 
-class Store:
-    """Holds the folder's lock until `close`. One thread at a time may use it."""
+class RecordingStore:
+    """An RLDS folder that grows a shard at a time. It is locked until `close`, and one thread at a time may use it."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -74,118 +87,152 @@ class Store:
         self._lock.release()
 
     def reload(self) -> None:
-        self.info: dict[str, Any] | None = None
+        """Read the folder's metadata."""
+        self._info: dict[str, Any] = {}  # dataset_info.json; empty while the folder has no dataset
         self.schema: Schema | None = None
-        self.notes = RecordingInfo()
+        self.recording_info = RecordingInfo()
         if (self.path / INFO_NAME).exists():
             self.schema = open_reader(self.path).schema
-            self.info = read_json(self.path / INFO_NAME)
-            self.notes = read_recording_info(self.path) or RecordingInfo()
+            self._info = read_json(self.path / INFO_NAME)
+            self.recording_info = read_recording_info(self.path) or RecordingInfo()
 
-    def lengths(self, split: str) -> list[int]:
-        return [int(count) for count in _entry(self.info, split).get("shardLengths", [])]
+    @property
+    def has_dataset(self) -> bool:
+        return bool(self._info)
+
+    @property
+    def name(self) -> str:
+        """The dataset's name. It is empty while the folder has no dataset."""
+        return self._info.get("name", "")
+
+    @property
+    def splits(self) -> list[str]:
+        return [entry["name"] for entry in self._info.get("splits", [])]
+
+    def shard_lengths(self, split: str) -> list[int]:
+        """The number of episodes in each listed shard."""
+        return [int(count) for count in self._split_entry(split).get("shardLengths", [])]
 
     def can_grow(self, split: str) -> bool:
-        template = _entry(self.info, split).get("filepathTemplate") or "{SHARD_X_OF_Y}"
+        """Whether a shard can be added. It cannot if the shards' names state their total, as TFDS's do by default."""
+        template = self._split_entry(split).get("filepathTemplate") or "{SHARD_X_OF_Y}"
         return "SHARD_X_OF_Y" not in template and "NUM_SHARDS" not in template
 
-    def shard(self, name: str, split: str, number: int) -> Path:
-        return self.path / shard_name(name, _entry(self.info, split), number, number + 1)
+    def shard_path(self, name: str, split: str, number: int) -> Path:
+        return self.path / shard_name(name, self._split_entry(split), number, number + 1)
 
-    def publish(self, path: Path) -> Published:
+    def publish(self, journal_path: Path) -> PublishResult:
         """Add a journal's episode, if it has a step, and remove the journal."""
-        contents = journal.read(path)
-        header = contents.header
-        kept = [self.keep(path)] if contents.corrupt else []
-        if header is None or len(contents.row_sizes) < 2:
-            self.remove(path)
-            return Published(0, False, kept)
-        self._check(path, header)
-        assembly = Assembly(contents, header)
-        lengths = self.lengths(header.split)
-        shard = self.shard(header.name, header.split, len(lengths))
-        if shard.exists():
-            kept.append(self.keep(shard))
-        claimed = self.workspace / str(Claim("add", len(lengths), assembly.file_bytes, header.split))
-        os.rename(path, claimed)
+        index = journal.read_index(journal_path)
+        header = index.header
+        rescued = [self.rescue(journal_path)] if index.corrupt else []
+        if header is None or len(index.row_sizes) < 2:
+            remove_durably(journal_path)
+            return PublishResult(episodes=0, partial=False, rescued=rescued)
+        self._check_fits(journal_path, header)
+        shard = JournalToShard(index, header.schema)
+        lengths = self.shard_lengths(header.split)
+        shard_path = self.shard_path(header.name, header.split, len(lengths))
+        if shard_path.exists():
+            rescued.append(self.rescue(shard_path))
+
+        claim_path = self.workspace / Claim("add", len(lengths), shard.file_bytes, header.split).file_name
+        os.rename(journal_path, claim_path)
         sync_folder(self.workspace)
-        atomic_write(shard, assembly.chunks(claimed))
-        if self.info is None:
+        atomic_write(shard_path, shard.chunks(claim_path))
+        if not self.has_dataset:
             write_json(self.path / features.FILE_NAME, features.schema_to_json(header.schema))
-        partial = [sum(lengths) + assembly.count - 1] if contents.ending is None else []
-        self._annotate(header.split, sum(lengths), partial, header.rate)
-        empty = describe(header.name, header.dataset_version, {})
-        self.list_shard(header.split, assembly.count, assembly.payload_bytes, empty)
+        partial = index.ending is None
+        recovered = [sum(lengths) + shard.record_count - 1] if partial else []
+        self._update_recording_info(header, recovered)
+        info = self._info or describe(header.name, header.dataset_version, {})
+        self._write_info(info, header.split, [*lengths, shard.record_count], shard.payload_bytes)
         self.schema = header.schema
-        self.remove(claimed)
-        return Published(assembly.count, bool(partial), kept)
+        remove_durably(claim_path)
+        return PublishResult(shard.record_count, partial, rescued)
 
-    def list_shard(self, split: str, count: int, payload_bytes: int, default_info: Any = None) -> None:
-        self._relist(self.info or default_info, split, [*self.lengths(split), count], payload_bytes)
+    def list_shard(self, split: str, episodes: int, payload_bytes: int) -> None:
+        """Add the split's next shard, which is on disk already, to dataset_info.json."""
+        self._write_info(self._info, split, [*self.shard_lengths(split), episodes], payload_bytes)
 
-    def take_back(self, split: str) -> None:
-        """Remove the split's last shard."""
-        assert self.info is not None
-        number = len(self.lengths(split)) - 1
-        claim = Claim("undo", number, self.shard(self.info["name"], split, number).stat().st_size, split)
-        atomic_write(self.workspace / str(claim), [self.info["name"].encode()])
-        self.finish_taking_back(claim)
+    def undo_last_shard(self, split: str) -> None:
+        number = len(self.shard_lengths(split)) - 1
+        claim = Claim("undo", number, self.shard_path(self.name, split, number).stat().st_size, split)
+        atomic_write(self.workspace / claim.file_name, [self.name.encode()])
+        self.finish_undo(claim)
 
-    def finish_taking_back(self, claim: Claim) -> None:
-        marker = self.workspace / str(claim)
-        split = claim.split
-        shard = self.shard(marker.read_text(), split, claim.number)
-        lengths = self.lengths(split)
-        if shard.exists() and shard.stat().st_size == claim.size and len(lengths) <= claim.number + 1:
-            if self.info and len(lengths) > claim.number:
-                self._relist(self.info, split, lengths[:-1], lengths[-1] * tfrecord.FRAMING - claim.size)
-            self.remove(shard)
-        if self.info and not self.info["splits"]:  # that was the only episode, so the schema goes too
-            self.remove(self.path / INFO_NAME)
+    def finish_undo(self, claim: Claim) -> None:
+        """Carry out an "undo" claim, from wherever an earlier attempt stopped."""
+        claim_path = self.workspace / claim.file_name
+        shard_path = self.shard_path(claim_path.read_text(), claim.split, claim.shard_number)
+        lengths = self.shard_lengths(claim.split)
+        if claim.matches(shard_path) and len(lengths) <= claim.shard_number + 1:
+            if len(lengths) > claim.shard_number:
+                payload_bytes = claim.shard_size - lengths[-1] * tfrecord.FRAMING
+                self._write_info(self._info, claim.split, lengths[:-1], -payload_bytes)
+            remove_durably(shard_path)
+        if self.has_dataset and not self.splits:  # that was the only episode, so the schema goes too
+            remove_durably(self.path / INFO_NAME)
             self.reload()
-        if self.info is None:
-            self.remove(self.path / features.FILE_NAME)
-            self.remove(self.path / RECORDING_INFO_NAME)
-        self.remove(marker)
+        if not self.has_dataset:
+            remove_durably(self.path / features.FILE_NAME)
+            remove_durably(self.path / RECORDING_INFO_NAME)
+        remove_durably(claim_path)
 
-    def keep(self, path: Path) -> Path:
-        """Put a copy of a file where nothing will change it."""
-        folder = self.path / RESCUED
+    def rescue(self, path: Path) -> Path:
+        """Copy a file to where nothing will change it, and return the copy's path."""
+        folder = self.path / _RESCUED_FOLDER
         folder.mkdir(exist_ok=True)
         sync_folder(self.path)
         return copy_file(path, folder)
 
-    def remove(self, path: Path) -> None:
-        path.unlink(missing_ok=True)
-        sync_folder(path.parent)
-
-    def _check(self, path: Path, header: journal.Header) -> None:
-        if self.info is not None and (header.schema != self.schema or header.name != self.info["name"]):
+    def _check_fits(self, journal_path: Path, header: journal.JournalHeader) -> None:
+        if self.has_dataset and (header.schema != self.schema or header.name != self.name):
             raise DataError(
-                f"{path} holds an episode of {header.name!r} with another schema or name than {self.path} now has. "
-                f"Move it into the {WORKSPACE} folder of a new directory, and run `rlds-logger recover` there."
+                f"{journal_path} holds an episode of {header.name!r} with another schema or name than {self.path} now "
+                f"has. Move it into the {WORKSPACE} folder of a new directory, and run `rlds-logger recover` there."
             )
         if not self.can_grow(header.split):
-            raise ConfigError(f"{self.path} has a fixed number of shards, so {path} cannot be added.")
+            raise ConfigError(f"{self.path} has a fixed number of shards, so {journal_path} cannot be added.")
 
-    def _annotate(self, split: str, total: int, partial: list[int], rate: float | None) -> None:
-        earlier = [number for number in self.notes.recovered.get(split, []) if number < total]
-        recovered = {name: marks for name, marks in {**self.notes.recovered, split: earlier + partial}.items() if marks}
-        notes = replace(self.notes, rate=rate or self.notes.rate, recovered=recovered)
-        if notes != self.notes or self.info is None or not (self.path / RECORDING_INFO_NAME).exists():
-            write_recording_info(self.path, notes)
-            self.notes = notes
+    def _update_recording_info(self, header: journal.JournalHeader, newly_recovered: list[int]) -> None:
+        """Write the rate and the numbers of partial episodes to recording.json, unless it has them."""
+        listed = sum(self.shard_lengths(header.split))
+        recovered = dict(self.recording_info.recovered)
+        # A number past the listed episodes is that of one whose publishing was interrupted or undone.
+        recovered[header.split] = [number for number in recovered.get(header.split, []) if number < listed]
+        recovered[header.split] += newly_recovered
+        updated = replace(
+            self.recording_info,
+            rate=header.rate or self.recording_info.rate,
+            recovered={split: numbers for split, numbers in recovered.items() if numbers},
+        )
+        if updated != self.recording_info or not self.has_dataset or not (self.path / RECORDING_INFO_NAME).exists():
+            write_recording_info(self.path, updated)
+            self.recording_info = updated
 
-    def _relist(self, base: dict[str, Any], split: str, lengths: list[int], more_bytes: int) -> None:
-        entry = dict(_entry(base, split))
+    def _write_info(self, info: dict[str, Any], split: str, lengths: list[int], added_bytes: int) -> None:
+        """Write `info` as dataset_info.json, with these shards in `split`. A split without shards is left out."""
+        entry = dict(self._split_entry(split))
         entry["shardLengths"] = [str(count) for count in lengths]
-        entry["numBytes"] = str(max(0, int(entry.get("numBytes", 0)) + more_bytes))
-        entries = {other["name"]: other for other in base.get("splits", [])} | {split: entry}
-        info = {**base, "splits": [other for other in entries.values() if lengths or other is not entry]}
+        entry["numBytes"] = str(max(0, int(entry.get("numBytes", 0)) + added_bytes))
+        entries = {other["name"]: other for other in info.get("splits", [])}
+        entries[split] = entry
+        if not lengths:
+            del entries[split]
+        info = {**info, "splits": list(entries.values())}
         write_json(self.path / INFO_NAME, info, indent=None)  # indenting is slow enough to stall the control loop
-        self.info = info
+        self._info = info
+
+    def _split_entry(self, split: str) -> dict[str, Any]:
+        """The split's entry in dataset_info.json, or the one that it would start with."""
+        for entry in self._info.get("splits", []):
+            if entry["name"] == split:
+                return entry
+        return {"name": split, "filepathTemplate": GROWING_TEMPLATE}
 
 
-def _entry(info: dict[str, Any] | None, split: str) -> dict[str, Any]:
-    entries = (info or {}).get("splits", [])
-    return next((e for e in entries if e["name"] == split), {"name": split, "filepathTemplate": GROWING_TEMPLATE})
+def remove_durably(path: Path) -> None:
+    """Remove a file, if it exists, so that a power cut does not bring it back."""
+    path.unlink(missing_ok=True)
+    sync_folder(path.parent)

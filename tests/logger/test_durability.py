@@ -167,6 +167,34 @@ def test_however_the_process_ends_the_open_episode_is_saved(tmp_path, before, af
     assert stored(tmp_path) == [(0, 3, False, False)]
 
 
+def test_a_forked_child_that_exits_leaves_the_folder_locked(tmp_path):
+    after = "os.wait() if os.fork() else sys.exit()\nEpisodeLogger(sys.argv[1])"
+    command = [sys.executable, "-c", PROGRAM.format(before="", after=after), tmp_path, ROOT / "tests"]
+    assert "another recorder" in subprocess.run(command, capture_output=True, text=True, timeout=50).stderr
+
+
+def test_a_forked_child_does_not_keep_the_lock_of_a_killed_recorder(tmp_path):
+    after = """
+logger.flush()
+if os.fork():
+    os.kill(os.getpid(), 9)
+print("forked", flush=True)
+sys.stdin.read()
+"""
+    command = [sys.executable, "-c", PROGRAM.format(before="", after=after), tmp_path, ROOT / "tests"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as parent:
+        assert parent.stdout.readline() == "forked\n"
+        assert parent.wait(50) == -signal.SIGKILL
+        assert recover(tmp_path).partial == 1  # the child lives until its input is closed
+
+
+def test_an_episode_that_ended_but_was_kept_open_survives_a_kill_as_finished(tmp_path):
+    after = "record(logger, 1, 2, terminated=True, keep_open=True); os.kill(os.getpid(), 9)"
+    subprocess.run([sys.executable, "-c", PROGRAM.format(before="", after=after), tmp_path, ROOT / "tests"])
+    recover(tmp_path)
+    assert stored(tmp_path) == [(0, 3, False, False), (1, 2, True, False)]
+
+
 def killed(folder):
     program = PROGRAM.format(before="", after="logger.flush(); os.kill(os.getpid(), 9)")
     assert subprocess.run([sys.executable, "-c", program, folder, ROOT / "tests"]).returncode == -signal.SIGKILL

@@ -2,6 +2,7 @@ import errno
 import gc
 import json
 import os
+import re
 import shutil
 import sys
 import threading
@@ -19,7 +20,7 @@ from rlds_bridge.core import codecs
 from rlds_logger import EpisodeLogger, RecordingError, assembly
 from support.recording import files, observation, record, stored
 from support.tfds_oracle import F, assert_episode, read_with_tfds
-from support.toy_data import SHARED, first_batch, ids, needs_shared, python, raw, write
+from support.toy_data import ROOT, SHARED, first_batch, ids, needs_shared, python, raw, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:Saving is more than")
 
@@ -267,6 +268,20 @@ def test_a_slow_encoder_holds_the_loop_up_and_drops_nothing(tmp_path, monkeypatc
     with EpisodeLogger(tmp_path) as logger, pytest.warns(UserWarning, match="no frame is dropped"):
         record(logger, 0, 200)
     assert stored(tmp_path) == [(0, 200, False, False)]
+
+
+def test_no_step_is_accepted_once_the_journal_is_as_far_behind_as_the_manual_says(tmp_path, monkeypatch):
+    (promised,) = re.findall(r"all but the last ([\d.]+) s", (ROOT / "docs/recording.md").read_text())
+    encode = codecs.encode
+    resume = threading.Event()
+    monkeypatch.setattr(codecs, "encode", lambda *arguments: resume.wait(20) and encode(*arguments))
+    with EpisodeLogger(tmp_path) as logger:
+        record(logger, 0, 1)
+        time.sleep(float(promised))
+        threading.Timer(0.2, resume.set).start()
+        logger.step([0, 1.5], observation(0, 2))
+        assert resume.is_set()
+    assert stored(tmp_path) == [(0, 2, False, False)]
 
 
 def test_a_background_failure_surfaces_on_the_next_call(tmp_path, monkeypatch):

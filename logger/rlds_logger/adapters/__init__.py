@@ -1,1 +1,1 @@
-"""One module per foreign API. Each only translates calls for `EpisodeLogger`."""
+"""One module per foreign API. Each only translates calls into the public ones of `EpisodeLogger`."""

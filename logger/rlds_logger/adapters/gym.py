@@ -1,106 +1,124 @@
-"""Gymnasium and old Gym."""
+"""The recorder for Gymnasium and old Gym environments."""
 
 import functools
 import sys
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
-from rlds_bridge.core.spec_inference import snapshot
 from rlds_bridge.storage.files import PathLike
 from rlds_logger.recorder import EpisodeLogger
 
 
-class Wrapper:
-    """Becomes a subclass of `gymnasium.Wrapper` or `gym.Wrapper`, whichever `env` belongs to."""
+class RecordingWrapper:
+    """The base of the wrappers that record a Gym environment.
+
+    Each instance is also a `gymnasium.Wrapper` or a `gym.Wrapper`, whichever library `env` belongs to.
+    """
 
     env: Any
     logger: EpisodeLogger
 
     def __new__(cls, env: Any, *arguments: Any, **keywords: Any) -> Any:
-        libraries = [sys.modules[name] for name in ("gymnasium", "gym") if name in sys.modules]
-        base = next((library.Wrapper for library in libraries if isinstance(env, library.Env)), _Delegating)
-        kind: Any = cls
-        return object.__new__(kind if issubclass(kind, base) else _combined(kind, base))
+        return object.__new__(_with_base(cls, _wrapper_class_for(env)))  # type: ignore[arg-type]
 
     def __init__(self, env: Any, logger: EpisodeLogger) -> None:
         super().__init__(env)  # type: ignore[call-arg]
         self.logger = logger
-        self._ended = False
+        self._warn_on_step = False
 
     def reset(self, **keywords: Any) -> Any:
+        """Save the open episode, reset the environment with `keywords` and begin a new episode."""
         self.logger.end_episode()  # before the environment can fail
         result = self.env.reset(**keywords)
         has_info = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
-        self.logger.reset(result[0] if has_info else result, **self._extras({}))
-        self._ended = False
+        observation = result[0] if has_info else result
+        self.logger.reset(observation, **self._metadata_arguments({}))
+        self._warn_on_step = False
         return result
 
     def step(self, action: Any, **keywords: Any) -> Any:
-        taken = snapshot(action)  # an environment may clip its argument in place
-        if self.logger.recording:
-            self.logger._check_action(taken)
+        """Step the environment and record that. An action that does not fit raises `DataError` first."""
+        recorded_action = self.logger.check_action(action)
         result = self.env.step(action, **keywords)
-        observation, reward, terminated, truncated, info = five(result)
+        observation, reward, terminated, truncated, info = to_gymnasium_step(result)
         if self.logger.recording:
-            self.logger.step(taken, observation, reward, None, terminated, truncated, **self._extras(info))
-            self._ended = not self.logger.recording
-        elif self._ended:
-            self._ended = False
+            metadata = self._metadata_arguments(info)
+            self.logger.step(
+                recorded_action, observation, reward, terminated=terminated, truncated=truncated, **metadata
+            )
+            self._warn_on_step = not self.logger.recording
+        elif self._warn_on_step:
+            self._warn_on_step = False
             warnings.warn("The episode has ended, so steps are not recorded until the next reset().", stacklevel=2)
         return result
 
     def close(self) -> None:
+        """Save the open episode, and close the logger and the environment."""
         try:
             self.logger.close()
         finally:
             self.env.close()
 
-    def _extras(self, info: Any) -> dict[str, Any]:
-        """Keyword arguments for the logger's `reset` or `step`."""
+    def _metadata_arguments(self, info: Mapping[str, Any]) -> dict[str, Any]:
+        """The metadata for the logger's next `reset` or `step`, as keyword arguments."""
         return {}
 
 
-class GymRecorder(Wrapper):
-    """Records a Gymnasium or Gym environment, and returns whatever it returns.
+class GymRecorder(RecordingWrapper):
+    """A wrapper that records a Gymnasium or Gym environment, and returns whatever that returns.
 
-    The spaces give the schema, and `options` go to `EpisodeLogger`, which is `self.logger`. An
-    `is_success` or `success` in a step's info becomes the episode's `success`.
+    An `is_success` or `success` in a step's info becomes the episode's `success`.
+
+    Args:
+        env: The environment. Its spaces give the schema.
+        log_dir: The folder to record into.
+        name: The dataset's name, as for `EpisodeLogger`.
+        **options: Other arguments of `EpisodeLogger`.
+
+    Attributes:
+        env: The wrapped environment.
+        logger: The `EpisodeLogger`, for `discard`, `undo` and the rest.
     """
 
     def __init__(self, env: Any, log_dir: PathLike, name: str | None = None, **options: Any) -> None:
         specs = {"observation_spec": env.observation_space, "action_spec": env.action_space}
-        super().__init__(env, EpisodeLogger(log_dir, name, **{**specs, **options}))
-        self._reported = False
+        super().__init__(env, EpisodeLogger(log_dir, name, **(specs | options)))
+        self._last_success = False
 
     def reset(self, **keywords: Any) -> Any:
-        self._reported = False
+        """Save the open episode, reset the environment with `keywords` and begin a new episode."""
+        self._last_success = False
         return super().reset(**keywords)
 
-    def _extras(self, info: Any) -> dict[str, Any]:
+    def _metadata_arguments(self, info: Mapping[str, Any]) -> dict[str, Any]:
         # Only changes are passed on, so that a steady False does not overrule the operator.
-        success = bool(info.get("is_success", info.get("success", self._reported)))
-        changed = success != self._reported
-        self._reported = success
-        return {"episode_metadata": {"success": success}} if changed and self.logger._has_success else {}
+        success = bool(info.get("is_success", info.get("success", self._last_success)))
+        changed = success != self._last_success
+        self._last_success = success
+        if changed and self.logger.accepts_episode_metadata("success"):
+            return {"episode_metadata": {"success": success}}
+        return {}
 
 
-def five(result: tuple[Any, ...]) -> tuple[Any, ...]:
+def to_gymnasium_step(result: tuple[Any, ...]) -> tuple[Any, ...]:
     """A step's result in Gymnasium's form. Old Gym tells a time limit from termination in its info."""
     if len(result) == 5:
         return result
     observation, reward, done, info = result
     truncated = bool(done and info.get("TimeLimit.truncated"))
-    return observation, reward, bool(done) and not truncated, truncated, info
+    terminated = bool(done) and not truncated
+    return observation, reward, terminated, truncated, info
 
 
-class _Delegating:
-    """For an environment that has Gym's methods without being a subclass of it."""
+class _PlainWrapper:
+    """The stand-in for `gym.Wrapper` around an environment that has Gym's methods without being a subclass of it."""
 
     def __init__(self, env: Any) -> None:
         self.env = env
 
     def __getattr__(self, name: str) -> Any:
-        if name == "env":
+        if name == "env":  # not set yet, as in a copy; looking it up would recurse
             raise AttributeError(name)
         return getattr(self.env, name)
 
@@ -111,6 +129,17 @@ class _Delegating:
         self.close()
 
 
+def _wrapper_class_for(env: Any) -> type:
+    for name in ("gymnasium", "gym"):
+        library = sys.modules.get(name)  # an environment's library is imported already
+        if library and isinstance(env, library.Env):
+            return library.Wrapper
+    return _PlainWrapper
+
+
 @functools.cache
-def _combined(recorder: type, base: type) -> type:
+def _with_base(recorder: type, base: type) -> type:
+    """A class that is both a `recorder` and a `base`."""
+    if issubclass(recorder, base):
+        return recorder
     return type(recorder.__name__, (recorder, base), {"__module__": recorder.__module__})

@@ -1,17 +1,22 @@
-"""What dm_env and envlogger share."""
+"""Recording a `dm_env.TimeStep`, which the dm_env and envlogger adapters share."""
 
 from typing import Any
+
+import dm_env
 
 from rlds_logger.recorder import EpisodeLogger
 
 
-def ending(time_step: Any) -> tuple[bool, bool]:
-    """Whether it terminated, and whether it was truncated. A last step terminates if its discount is 0."""
-    terminated = bool(time_step.last() and time_step.discount is not None and time_step.discount == 0)
-    return terminated, bool(time_step.last()) and not terminated
-
-
-class BareLogger(EpisodeLogger):
-    """Writes envlogger's schema: no keys of ours, and episode metadata beside the steps."""
-
-    _BARE = True
+def record_time_step(logger: EpisodeLogger, action: Any, time_step: dm_env.TimeStep, **options: Any) -> None:
+    """Record `action` and the time step that followed. A last step is a termination if its discount is 0."""
+    is_last = bool(time_step.last())
+    terminated = is_last and bool(time_step.discount == 0)
+    logger.step(
+        action,
+        time_step.observation,
+        reward=time_step.reward,
+        discount=time_step.discount,
+        terminated=terminated,
+        truncated=is_last and not terminated,
+        **options,
+    )
