@@ -9,7 +9,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import av
 import numpy as np
@@ -24,6 +24,7 @@ ACTION = np.zeros(7, np.float32)
 
 
 def footage(folder: Path) -> Iterator[dict[str, Any]]:
+    """Endless observations, with the first frames of two videos as cameras."""
     cameras = []
     for path in sorted(folder.rglob("*.mp4"))[:2]:
         with av.open(str(path)) as video:
@@ -35,7 +36,7 @@ def footage(folder: Path) -> Iterator[dict[str, Any]]:
 
 
 class CopyOnly:
-    """The least that any recorder must do in a step. Its tail is the machine's own jitter."""
+    """A baseline that does the least any recorder must do in a step. Its tail is the machine's own jitter."""
 
     def reset(self, observation: dict[str, Any]) -> None:
         self._buffers = {key: value.copy() for key, value in observation.items()}
@@ -45,7 +46,7 @@ class CopyOnly:
             self._buffers[key][...] = value
 
 
-def paced(logger: EpisodeLogger | CopyOnly, frames: Iterator[Any], steps: int) -> Iterator[float]:
+def timed_steps(logger: EpisodeLogger | CopyOnly, frames: Iterator[Any], steps: int) -> Iterator[float]:
     """Milliseconds in each `step` of one episode. The last one ends it."""
     logger.reset(next(frames))
     start = time.perf_counter()
@@ -56,34 +57,40 @@ def paced(logger: EpisodeLogger | CopyOnly, frames: Iterator[Any], steps: int) -
         yield (time.perf_counter() - before) * 1000
 
 
-def episodes(frames: Iterator[Any], image_format: Any, count: int, steps: int) -> None:
+def step_cost(frames: Iterator[Any], image_format: Literal["jpeg", "png"], count: int, steps: int) -> None:
+    """Print the time and CPU of a step, beside those of only copying and of only encoding."""
     print(f"{count} episodes of {steps} steps, {image_format.upper()}")
     samples = [next(frames) for _ in range(30)]
     spec = ImageSpec((480, 640, 3), format=image_format)
     start = time.process_time()
     for sample, camera in itertools.product(samples, ("image", "wrist_image")):
         codec.encode(spec, sample[camera])
-    floor = (time.process_time() - start) / len(samples) * RATE
+    encoding_cores = (time.process_time() - start) / len(samples) * RATE
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(record=True) as caught:
         wall = time.perf_counter()
         cpu = time.process_time()
         with EpisodeLogger(folder, rate=RATE, image_format=image_format) as logger:
-            times = np.array([list(paced(logger, frames, steps)) for _ in range(count)])
+            times = np.array([list(timed_steps(logger, frames, steps)) for _ in range(count)])
         cores = (time.process_time() - cpu) / (time.perf_counter() - wall)
     within = times[:, :-1]
     ends = times[:, -1]
     row("step", f"p99 {np.quantile(within, 0.99):.2f} ms", f"median {np.median(within):.2f}, worst {within.max():.1f}")
-    bare = np.array([list(paced(CopyOnly(), frames, steps)) for _ in range(count)])
-    row("only copying the frames", f"p99 {np.quantile(bare, 0.99):.2f} ms", f"median {np.median(bare):.2f}")
+    copying = np.array([list(timed_steps(CopyOnly(), frames, steps)) for _ in range(count)])
+    row("only copying the frames", f"p99 {np.quantile(copying, 0.99):.2f} ms", f"median {np.median(copying):.2f}")
     row("the step that ends an episode", f"worst {ends.max():.1f} ms", f"median {np.median(ends):.1f}")
-    row("CPU, all threads", f"{cores:.2f} cores", f"{cores / floor:.2f}x the encoding alone; {len(caught)} warnings")
+    row(
+        "CPU, all threads",
+        f"{cores:.2f} cores",
+        f"{cores / encoding_cores:.2f}x the encoding alone; {len(caught)} warnings",
+    )
 
 
 def long_episode(frames: Iterator[Any], seconds: int) -> None:
+    """Print how time and memory develop through one long episode, and what saving it takes."""
     print(f"One episode of {seconds} s")
     process = psutil.Process()
     with tempfile.TemporaryDirectory() as folder, EpisodeLogger(folder, rate=RATE) as logger:
-        steps = [(spent, process.memory_info().rss / 2**20) for spent in paced(logger, frames, seconds * RATE)]
+        steps = [(spent, process.memory_info().rss / 2**20) for spent in timed_steps(logger, frames, seconds * RATE)]
         times, memory = np.array(steps).T
         start = time.perf_counter()
         peak = 0.0
@@ -93,13 +100,15 @@ def long_episode(frames: Iterator[Any], seconds: int) -> None:
         saving = time.perf_counter() - start
         size = sum(shard.stat().st_size for shard in Path(folder).glob("*.tfrecord*")) / 2**20
     row("step", f"p99 {np.quantile(times[:-1], 0.99):.2f} ms", f"the last, which ends it: {times[-1]:.1f} ms")
-    first, last = (np.median(part) for part in np.array_split(memory, 10)[::9])
+    tenths = np.array_split(memory, 10)
+    first = np.median(tenths[0])
+    last = np.median(tenths[-1])
     row("memory (RSS), last tenth against first", f"{last - first:+.1f} MB", f"{peak - first:+.1f} MB while saving")
     row("saving, in the background", f"{saving:.1f} s", f"{size:.0f} MB")
 
 
 def many_episodes(frames: Iterator[Any], count: int) -> None:
-    """A full folder and a new one take turns, so that the machine's drift is in both."""
+    """Print an episode's cost in a full folder and a new one. They take turns, so that drift is in both."""
 
     def episode(logger: EpisodeLogger) -> Any:
         marks = [time.perf_counter()]
@@ -131,8 +140,8 @@ def main() -> None:
     heavy = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.strip()
     row("starting Python and importing rlds_logger", f"{time.perf_counter() - start:.2f} s", f"heavy modules: {heavy}")
     frames = footage(options.footage)
-    episodes(frames, "jpeg", 10, 90)
-    episodes(frames, "png", 2, 90)
+    step_cost(frames, "jpeg", 10, 90)
+    step_cost(frames, "png", 2, 90)
     many_episodes(frames, options.many)
     if options.long:
         long_episode(frames, options.long)

@@ -20,15 +20,18 @@ def measure(script: str, name: str, *, python: str = sys.executable, **arguments
 
 
 def serve(functions: Mapping[str, Callable[..., Any]]) -> None:
+    """The other end of `measure`: call the function that it asks for, and print the result."""
     request = json.loads(sys.argv[1])
     print(json.dumps(functions[request["name"]](**request["arguments"])))
 
 
 def since_start() -> float:
+    """Seconds since `measure` started this process."""
     return time.time() - json.loads(sys.argv[1])["started"]
 
 
 def samples_per_second(batches: Iterator[Any], seconds: float, key: str = "action") -> float:
+    """The rate of `batches` over about `seconds`. A batch's size is the length of its `key`."""
     start = time.perf_counter()
     count = 0
     while time.perf_counter() - start < seconds:
@@ -37,7 +40,7 @@ def samples_per_second(batches: Iterator[Any], seconds: float, key: str = "actio
 
 
 def peak_megabytes() -> float:
-    """This process's own high-water mark. `getrusage` would inherit its parent's."""
+    """This process's peak resident memory. `getrusage` would inherit its parent's."""
     status = Path("/proc/self/status").read_text()
     return int(status.split("VmHWM:")[1].split()[0]) / 1024
 
@@ -51,6 +54,7 @@ def tree_megabytes() -> float:
 
 
 def machine() -> str:
+    """A line that names the processor and the Python version."""
     import psutil
 
     model = Path("/proc/cpuinfo").read_text().split("model name")[1].split("\n")[0].strip("\t: ")
@@ -58,4 +62,5 @@ def machine() -> str:
 
 
 def row(label: str, figure: str, note: str = "") -> None:
+    """Print one line of a table of results."""
     print(f"  {label:58} {figure:>16}   {note}", flush=True)

@@ -15,7 +15,7 @@ _UNAVAILABLE = b"HTTP/1.1 503 Slow Down\r\nContent-Length: 0\r\nConnection: clos
 
 
 def has_rclone() -> bool:
-    """`serve s3` came with rclone 1.65."""
+    """Whether an rclone with `serve s3`, which came with version 1.65, is on the path."""
     return (
         bool(shutil.which("rclone"))
         and b"s3" in subprocess.run(["rclone", "serve", "--help"], capture_output=True).stdout
@@ -23,14 +23,20 @@ def has_rclone() -> bool:
 
 
 class Proxy:
-    """Each request waits `delay`. A share `faults` of them get an error, no answer, or half of one."""
+    """A TCP proxy on loopback that counts `requests`, answered `bytes` and `injected` faults.
+
+    Each request waits `delay` seconds. A share `faults` of them get an error, no answer, or half of one.
+    """
 
     def __init__(self, target: int) -> None:
-        self.delay = self.faults = 0.0
-        self.requests = self.bytes = self.injected = 0
+        self.delay = 0.0
+        self.faults = 0.0
+        self.requests = 0
+        self.bytes = 0
+        self.injected = 0
         self._target = target
         self._random = random.Random(0)
-        self._counting = threading.Lock()
+        self._count_lock = threading.Lock()
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=128)
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
@@ -62,10 +68,11 @@ class Proxy:
     def _lets_through(self, data: bytes, client: socket.socket, cut: threading.Event) -> bool:
         if not data.startswith((b"GET ", b"HEAD ")):
             return True
-        with self._counting:
+        with self._count_lock:
             fault = self._random.choice(["error", "silence", "half"]) if self._random.random() < self.faults else None
-            self.requests = self.requests + 1
-            self.injected = self.injected + bool(fault)
+            self.requests += 1
+            if fault:
+                self.injected += 1
         time.sleep(self.delay)
         if fault == "error":
             client.sendall(_UNAVAILABLE)
@@ -77,7 +84,7 @@ class Proxy:
         outlet, inlet = os.pipe()  # splicing copies nothing, so the proxy takes little from what is measured
         with contextlib.suppress(OSError):
             while size := os.splice(server.fileno(), inlet, 1 << 16):
-                with self._counting:
+                with self._count_lock:
                     self.bytes += size
                 if cut.is_set():
                     client.sendall(os.read(outlet, size)[:-20])
@@ -92,7 +99,7 @@ class Proxy:
 
 @contextlib.contextmanager
 def serving(root: Path, protocol: str = "s3") -> Iterator[Proxy]:
-    """Each folder in `root` is a bucket. S3 clients of this process and its children are pointed at it alone."""
+    """Serve each folder in `root` as a bucket. S3 clients of this process and its children are pointed here alone."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [
@@ -103,7 +110,8 @@ def serving(root: Path, protocol: str = "s3") -> Iterator[Proxy]:
         f"--addr=127.0.0.1:{port}",
         f"--config={os.devnull}",
     ]
-    command += ["--auth-key=key,secret", "--etag-hash="] if protocol == "s3" else []
+    if protocol == "s3":
+        command += ["--auth-key=key,secret", "--etag-hash="]
     before = dict(os.environ)
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server, contextlib.closing(Proxy(port)) as proxy:
         try:

@@ -15,16 +15,17 @@ RATE = 10
 
 
 class Reach(dm_env.Environment):  # type: ignore[misc]
-    """Stands for yours, such as a dm_control task."""
+    """A toy environment, in the place of yours, such as a dm_control task."""
 
     def __init__(self) -> None:
         self._rng = np.random.default_rng(0)
 
-    def reset(self) -> Any:
-        self._position, self._target = self._rng.uniform(-1, 1, (2, 2))
+    def reset(self) -> dm_env.TimeStep:
+        self._position = self._rng.uniform(-1, 1, 2)
+        self._target = self._rng.uniform(-1, 1, 2)
         return dm_env.restart(self._observation())
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: Any) -> dm_env.TimeStep:
         self._position = self._position + 0.05 * action
         if np.linalg.norm(self._position - self._target) < 0.06:
             return dm_env.termination(1.0, self._observation())
@@ -54,8 +55,11 @@ def main() -> None:
                     time_step = env.reset()
             if "q" in keys:
                 break
-            if (action := direction(keys)).any() and (time_step := env.step(action)).last():
-                time_step = env.reset()
+            action = direction(keys)
+            if action.any():
+                time_step = env.step(action)
+                if time_step.last():
+                    time_step = env.reset()
             if options.scripted is None:
                 to_go = time_step.observation["target"] - time_step.observation["position"]
                 print(f"\r{env.logger.episodes} saved, to go: {to_go[0]:+.2f} right, {to_go[1]:+.2f} down ", end="")

@@ -19,8 +19,9 @@ MOVES = {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1)}
 _ARROWS = {"\x1b[D": "left", "\x1b[C": "right", "\x1b[A": "up", "\x1b[B": "down"}
 
 
-def parse_options(about: str | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=about, epilog=HELP)
+def parse_options(description: str | None) -> argparse.Namespace:
+    """The command line that all the examples share."""
+    parser = argparse.ArgumentParser(description=description, epilog=HELP)
     parser.add_argument("--log_dir", "--log-dir", required=True, help="episodes are added to this folder")
     parser.add_argument("--scripted", type=int, metavar="N", help="record N episodes without a person or a display")
     return parser.parse_args()
@@ -39,18 +40,25 @@ def apply_key(key: str, logger: EpisodeLogger) -> bool:
 
 
 def direction(keys: list[str]) -> NDArray[np.float32]:
-    return np.array([(0, 0), *(MOVES[key] for key in set(keys) & MOVES.keys())], np.float32).sum(axis=0)
+    """The sum of the pressed arrows, as (right, down)."""
+    total = np.zeros(2, np.float32)
+    for key, move in MOVES.items():
+        if key in keys:
+            total += move
+    return total
 
 
 def scripted_keys(episodes: int | None) -> Iterator[list[str]]:
-    """The keys of each tick, from someone who also fumbles: a double reset, and a take thrown away."""
+    """The keys of each tick, from someone who also fumbles: a double reset, and a discarded episode."""
     rng = np.random.default_rng(0)
 
     def wander() -> Iterator[list[str]]:
         for move in rng.choice(list(MOVES), 4):
-            yield from [[str(move)]] * 5
+            for _ in range(5):
+                yield [str(move)]
 
-    yield from (["r"], ["r"])
+    yield ["r"]
+    yield ["r"]
     yield from wander()
     yield ["d"]
     for _ in range(episodes or 0):
@@ -61,7 +69,7 @@ def scripted_keys(episodes: int | None) -> Iterator[list[str]]:
 
 @contextlib.contextmanager
 def keyboard(scripted: int | None) -> Iterator[Iterator[list[str]]]:
-    """The keys pressed since the last tick, read from the terminal without waiting."""
+    """Gives an endless iterator of the keys pressed since the last tick, or that of `scripted` episodes."""
     if scripted is not None:
         yield scripted_keys(scripted)
         return
@@ -71,19 +79,23 @@ def keyboard(scripted: int | None) -> Iterator[Iterator[list[str]]]:
     try:
         tty.setcbreak(sys.stdin)
         print(HELP, flush=True)
-        yield iter(_pressed, None)
+        yield iter(_read_keys, None)
     finally:
         termios.tcsetattr(sys.stdin, termios.TCSADRAIN, settings)
         print()
 
 
-def _pressed() -> list[str]:
+def _read_keys() -> list[str]:
+    """The keys that wait in the terminal. The end of its input counts as Q."""
     if not select.select([sys.stdin], [], [], 0)[0]:
         return []
     text = os.read(sys.stdin.fileno(), 1024).decode(errors="ignore") or "q"
     keys = []
     while text:
-        size = 3 if text[:3] in _ARROWS else 1
-        keys.append(_ARROWS.get(text[:3], text[0].lower()))
-        text = text[size:]
+        if text[:3] in _ARROWS:
+            keys.append(_ARROWS[text[:3]])
+            text = text[3:]
+        else:
+            keys.append(text[0].lower())
+            text = text[1:]
     return keys

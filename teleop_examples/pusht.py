@@ -13,9 +13,9 @@ from operators import HELP, apply_key, direction, parse_options, scripted_keys
 from rlds_logger import GymRecorder
 
 RATE = 10
-SIDE = 512
-BAR = 56
-SPEED = 12
+SIDE = 512  # of the scene, in pixels
+STATUS_HEIGHT = 56
+PIXELS_PER_STEP = 12
 
 
 def main() -> None:
@@ -29,7 +29,7 @@ def main() -> None:
     pygame.font.init()
     if options.scripted is None and pygame.display.get_driver() in ("dummy", "offscreen"):
         raise SystemExit("There is no display to open a window on. Pass --scripted N to run without one.")
-    window = pygame.display.set_mode((SIDE, SIDE + BAR))
+    window = pygame.display.set_mode((SIDE, SIDE + STATUS_HEIGHT))
     clock = pygame.time.Clock()
     try:
         target = env.reset()[0]["agent_pos"]
@@ -42,9 +42,12 @@ def main() -> None:
             if "q" in keys:
                 break
             dragging = pygame.mouse.get_pressed()[0]
-            target = np.clip(pygame.mouse.get_pos() if dragging else target + SPEED * direction(keys), 0, SIDE)
+            move = PIXELS_PER_STEP * direction(keys)
+            target = np.clip(pygame.mouse.get_pos() if dragging else target + move, 0, SIDE)
             # Recording starts with the first move, so that resets in a row leave no idle episodes.
-            if moved := moved or dragging or bool(direction(keys).any()):
+            if dragging or move.any():
+                moved = True
+            if moved:
                 _, _, terminated, truncated, _ = env.step(target.astype(np.float32))
                 if terminated or truncated:
                     target = env.reset()[0]["agent_pos"]
@@ -59,15 +62,18 @@ def main() -> None:
 
 
 def window_keys() -> Iterator[list[str]]:
+    """The keys of each tick: those just pressed, and the arrows that are down. Closing the window counts as Q."""
     arrows = (pygame.K_LEFT, pygame.K_RIGHT, pygame.K_UP, pygame.K_DOWN)
     while True:
         events = pygame.event.get()
         keys = [event.key for event in events if event.type == pygame.KEYDOWN]
         keys += [pygame.K_q for event in events if event.type == pygame.QUIT]
-        yield [pygame.key.name(key) for key in keys + [key for key in arrows if pygame.key.get_pressed()[key]]]
+        keys += [key for key in arrows if pygame.key.get_pressed()[key]]
+        yield [pygame.key.name(key) for key in keys]
 
 
 def draw(window: pygame.Surface, scene: Any, episodes: int, recording: bool) -> None:
+    """Show the scene above a status bar, and print the status when it changes."""
     window.fill("gray12")
     window.blit(pygame.surfarray.make_surface(scene.swapaxes(0, 1)), (0, 0))
     state = f"{'recording' if recording else 'move to start'}   {episodes} saved"

@@ -14,7 +14,7 @@ RATE = 30
 
 
 class Arm:
-    """A stand-in that moves in a plane."""
+    """A stand-in for an arm, which moves in a plane."""
 
     def home(self) -> None:
         self.position = np.zeros(2, np.float32)
@@ -24,7 +24,7 @@ class Arm:
 
 
 class Camera:
-    """A stand-in that draws the arm. Like real drivers it reuses its buffer; the logger copies."""
+    """A stand-in for a camera, which draws the arm. Like real drivers it reuses its buffer; the logger copies."""
 
     def __init__(self, arm: Arm, background: int) -> None:
         self._arm = arm
@@ -69,7 +69,8 @@ def main() -> None:
             if logger.recording:
                 logger.step(action, observe())
             if options.scripted is None:
-                print(f"\r{'recording    ' if logger.recording else 'move to start'} {logger.episodes} saved ", end="")
+                status = "recording" if logger.recording else "move to start"
+                print(f"\r{status:13} {logger.episodes} saved ", end="")
     print(f"{logger.episodes} episodes in {options.log_dir}")
 
 
