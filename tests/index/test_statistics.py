@@ -15,7 +15,7 @@ from support.toy_data import episode, first_batch, write
 @settings(max_examples=40)
 @given(
     arrays(float, st.tuples(st.integers(1, 200), st.integers(1, 2)), elements=st.floats(-1e4, 1e4) | st.just(np.nan)),
-    st.sampled_from([7, 150, 10**6]),  # by radix, a column at a time, and all in memory
+    st.sampled_from([7, 150, 10**6]),  # in a mapped file, a column at a time, and all in memory
 )
 def test_statistics_are_exact(tmp_path_factory, values, block):
     values[0], levels = 1.5, [0, 1, 0.01, 0.5, 0.99]

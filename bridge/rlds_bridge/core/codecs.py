@@ -1,7 +1,6 @@
 """One image or tensor to its stored bytes and back, with the results TensorFlow gives."""
 
 import io
-import math
 import zlib
 from typing import Any
 
@@ -12,19 +11,25 @@ from PIL import Image
 
 from rlds_bridge.core import limits, varint
 from rlds_bridge.core.errors import DataError
-from rlds_bridge.core.schema import ImageSpec, LeafSpec, TensorSpec
+from rlds_bridge.core.schema import ImageSpec, LeafSpec, TensorSpec, value_count
 
-_BEST_RATIO = 1032
-_CHUNK = 1 << 24  # of deflate; and what is inflated without counting first
+_BEST_RATIO = 1032  # of deflate
+_CHUNK = 1 << 24  # what is inflated without counting first
 JPEG_QUALITY = 95  # TensorFlow's default, and what prepared OXE copies use
 _JPEG = b"\xff\xd8\xff"
+_JPEG_END = b"\xff\xd9"
 _PNG = b"\x89PNG"
+_PNG_WIDTH = slice(16, 20)  # the fields of the header chunk, which comes first
+_PNG_HEIGHT = slice(20, 24)
+_PNG_BIT_DEPTH = slice(24, 25)
+_PNG_COLOUR_TYPE = slice(25, 26)
 _IMAGE_ERRORS = (OSError, ValueError, SyntaxError, LookupError, Image.DecompressionBombError)
 PILLOW_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _DEEP_FORMATS = {1: "gray16be", 2: "ya16be", 3: "rgb48be", 4: "rgba64be"}
 
 
 def decode(spec: LeafSpec, data: bytes) -> NDArray[Any]:
+    """One image or tensor from its stored bytes. Raises a `DataError` if they do not hold one."""
     if isinstance(spec, TensorSpec):
         return _decode_tensor(spec, data)
     if is_tiff(data):
@@ -50,17 +55,18 @@ def encode(spec: LeafSpec, value: NDArray[Any]) -> bytes:
 
 
 def is_image(data: bytes) -> bool:
+    """Whether these bytes start as a JPEG or a PNG does."""
     return data.startswith((_JPEG, _PNG))
 
 
 def is_tiff(data: bytes) -> bool:
-    """LeRobot keeps depth images so."""
+    """Whether these bytes start as a TIFF does, the format of LeRobot's depth images."""
     return data.startswith((b"II*\0", b"MM\0*"))
 
 
 def is_deep(data: bytes) -> bool:
     """Whether this is a PNG with 16 bits a channel."""
-    return data.startswith(_PNG) and data[24:25] == b"\x10"
+    return data.startswith(_PNG) and data[_PNG_BIT_DEPTH] == b"\x10"
 
 
 def decode_image(data: bytes, channels: int | None, *, deep: bool = False) -> NDArray[Any]:
@@ -68,7 +74,7 @@ def decode_image(data: bytes, channels: int | None, *, deep: bool = False) -> ND
     pixels: NDArray[Any]
     try:
         if data.startswith(_PNG):
-            limits.check_pixels(int.from_bytes(data[20:24], "big"), int.from_bytes(data[16:20], "big"))
+            limits.check_pixels(int.from_bytes(data[_PNG_HEIGHT], "big"), int.from_bytes(data[_PNG_WIDTH], "big"))
         if data.startswith(_JPEG) and channels in (1, 3):
             pixels = decode_jpeg(data, "GRAY" if channels == 1 else "RGB")
         elif is_deep(data):
@@ -85,9 +91,10 @@ def decode_image(data: bytes, channels: int | None, *, deep: bool = False) -> ND
 
 
 def decode_jpeg(data: bytes, colorspace: str) -> NDArray[np.uint8]:
+    """A JPEG's pixels, in one of simplejpeg's colour spaces."""
     limits.check_pixels(*simplejpeg.decode_jpeg_header(data, strict=False)[:2])
     # The fast DCT is TensorFlow's default. Like it, forgive stray bytes but not a missing end.
-    return simplejpeg.decode_jpeg(data, colorspace, fastdct=True, strict=not data.endswith(b"\xff\xd9"))
+    return simplejpeg.decode_jpeg(data, colorspace, fastdct=True, strict=not data.endswith(_JPEG_END))
 
 
 def _decode_tiff(data: bytes, dtype: str) -> NDArray[Any]:
@@ -100,7 +107,7 @@ def _decode_tiff(data: bytes, dtype: str) -> NDArray[Any]:
 
 
 def _decode_deep_png(data: bytes, channels: int | None) -> NDArray[np.uint16]:
-    if data[25:26] == b"\0":
+    if data[_PNG_COLOUR_TYPE] == b"\0":  # grey
         with Image.open(io.BytesIO(data), formats=("PNG",)) as image:
             pixels = np.array(image).astype(np.uint16)[..., None]
         return pixels.repeat(3, axis=2) if channels == 3 else pixels
@@ -114,15 +121,17 @@ def _decode_deep_png(data: bytes, channels: int | None) -> NDArray[np.uint16]:
 
 def _encode_image(spec: ImageSpec, pixels: NDArray[Any]) -> bytes:
     if spec.format == "jpeg":
-        colorspace, subsampling = ("GRAY", "Gray") if pixels.shape[2] == 1 else ("RGB", "420")
-        return simplejpeg.encode_jpeg(pixels, JPEG_QUALITY, colorspace, subsampling)
+        if pixels.shape[2] == 1:
+            return simplejpeg.encode_jpeg(pixels, JPEG_QUALITY, "GRAY", "Gray")
+        return simplejpeg.encode_jpeg(pixels, JPEG_QUALITY, "RGB", "420")
     if spec.dtype == "float32":
         pixels = pixels.view(np.uint8)
     if spec.dtype == "uint16" and pixels.shape[2] > 1:
         return _encode_deep_png(pixels)
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    buffer = io.BytesIO()
     # Level 1 takes a quarter of the default's time for about a tenth more bytes.
-    image.save(buffer := io.BytesIO(), "PNG", compress_level=1)
+    image.save(buffer, "PNG", compress_level=1)
     return buffer.getvalue()
 
 
@@ -141,6 +150,7 @@ def _encode_deep_png(pixels: NDArray[np.uint16]) -> bytes:
 
 
 def _rows(frame: Any) -> NDArray[np.uint16]:
+    """A writable view of a PyAV frame of 16-bit values, with each row's padding."""
     return np.frombuffer(frame.planes[0], ">u2").reshape(frame.height, -1)
 
 
@@ -158,15 +168,15 @@ def _decode_tensor(spec: TensorSpec, data: bytes) -> NDArray[Any]:
 
 
 def _inflated(spec: TensorSpec, data: bytes) -> bytes:
-    known = None not in spec.shape
-    most = math.prod(size or 0 for size in spec.shape) * np.dtype(spec.dtype).itemsize if known else limits.TENSOR_BYTES
-    most = min(most, limits.TENSOR_BYTES)
+    most = limits.TENSOR_BYTES
+    if None not in spec.shape:
+        most = min(most, value_count(spec.shape) * np.dtype(spec.dtype).itemsize)
     if len(data) * _BEST_RATIO > most > _CHUNK:  # count first, so that refusing takes no memory
         counter = zlib.decompressobj()
         total = 0
         rest = data
         while rest and total <= most:
-            total = total + len(counter.decompress(rest, _CHUNK))
+            total += len(counter.decompress(rest, _CHUNK))
             rest = counter.unconsumed_tail
         if total > most:
             raise ValueError(f"they inflate past the limit of {most} bytes")

@@ -1,10 +1,8 @@
 """How many threads this process should keep busy."""
 
-import os
-
 
 def usable_cores() -> int:
-    """The cores this process may run on, which under Slurm or taskset is fewer than the machine has."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The cores that this process may use, given its affinity (Slurm, taskset) and its container's CPU quota."""
+    import loky  # slow to import
+
+    return loky.cpu_count()

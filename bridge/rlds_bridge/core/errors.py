@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 
 class BridgeError(Exception):
-    """Base of every error that describes a fault in the input rather than in this package."""
+    """The base of every error that describes a fault in the input rather than in this package."""
 
 
 class DataError(BridgeError, ValueError):

@@ -59,7 +59,7 @@ class Frames(abc.ABC):
         return np.dtype(self.spec.dtype)
 
     def encoded(self, t: int) -> bytes:
-        """The bytes of frame `t` as they are stored. A video's frame has none of its own, and is encoded now."""
+        """The bytes of frame `t` as they are stored. A video's frame has none of its own, so it is encoded."""
         return self._select([t]).all_encoded()[0]
 
     @abc.abstractmethod

@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from rlds_bridge.core import codecs
 from rlds_bridge.core.frames import STEPS_PER_READ, ByteSource, EncodedFrames, MemorySource
-from rlds_bridge.core.schema import LeafSpec, TensorSpec
+from rlds_bridge.core.schema import LeafSpec, TensorSpec, value_count
 
 _SMALLEST_LAZY_STEP = 64 * 64 * 3  # bytes, as in a small image
 
@@ -25,7 +25,7 @@ def is_large(spec: TensorSpec) -> bool:
     """Whether steps of this spec are numbers of one shape, and big enough to be left in their file."""
     if spec.dtype == "string":
         return False
-    return math.prod(size or 0 for size in spec.shape) * np.dtype(spec.dtype).itemsize >= _SMALLEST_LAZY_STEP
+    return value_count(spec.shape) * np.dtype(spec.dtype).itemsize >= _SMALLEST_LAZY_STEP
 
 
 class LazyTensor(NDArrayOperatorsMixin, EncodedFrames):
@@ -158,7 +158,7 @@ class _StepMemory:
 
     def __init__(self, stored: EncodedFrames) -> None:
         self.stored = stored
-        self.step_size = math.prod(size or 0 for size in stored.spec.shape)
+        self.step_size = value_count(stored.spec.shape)
         self.step_bytes = self.step_size * stored.dtype.itemsize
         self._checksums: dict[int, int] = {}  # of each step in memory, as it was decoded
         self._borrowers = collections.Counter[int]()

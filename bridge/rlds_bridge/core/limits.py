@@ -12,5 +12,6 @@ VIDEO_FRAMES = 2**25  # in one file: twelve days at 30 Hz
 
 
 def check_pixels(height: int, width: int) -> None:
+    """Refuse an image that is past `PIXELS`."""
     if height * width > PIXELS:
         raise DataError(f"an image of {height} by {width} is past the limit of {PIXELS} pixels")

@@ -1,5 +1,6 @@
 """What an episode holds: the shape, type and storage of every value."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
@@ -13,13 +14,22 @@ Shape: TypeAlias = tuple[int | None, ...]
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 NUMBER_TYPES = ("bool", *_INTEGERS, "float16", "float32", "float64")
 _DTYPES = ("string", *NUMBER_TYPES)
+_IMAGE_CHANNELS = {
+    ("jpeg", "uint8"): (None, 1, 3),
+    ("png", "uint8"): (None, 1, 2, 3, 4),
+    ("png", "uint16"): (None, 1, 2, 3, 4),
+    ("png", "float32"): (1,),
+}
 
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """An array of numbers or byte strings. `None` in the shape is a size that varies.
+    """The spec of an array of numbers or byte strings.
 
-    With encoding "none", TFDS stores every float as float32, so exact float64 needs "bytes" or "zlib".
+    `shape` has None for a size that varies. `dtype` is a NumPy type or its name, or "string". `encoding` is "none" for
+    a list of values, "bytes" for the array's memory or "zlib" for that compressed. With "none", TFDS stores every
+    float as float32, so exact float64 needs one of the others. An `optional` value that a record lacks is read as
+    TFDS's default for it. `doc` is its description in features.json.
     """
 
     shape: Shape = ()
@@ -29,18 +39,20 @@ class TensorSpec:
     doc: str = field(default="", compare=False, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "shape", tuple(self.shape))
-        if not isinstance(self.dtype, str):
-            object.__setattr__(self, "dtype", np.dtype(self.dtype).name)
+        _normalize(self)
         if self.dtype not in _DTYPES:
             raise ConfigError(f"dtype must be one of {', '.join(_DTYPES)}; found {self.dtype!r}.")
-        if self.encoding not in (("none",) if self.dtype == "string" else ("none", "bytes", "zlib")):
+        encodings = ("none",) if self.dtype == "string" else ("none", "bytes", "zlib")
+        if self.encoding not in encodings:
             raise ConfigError(f"encoding must be 'none' or, for numbers, 'bytes' or 'zlib'; found {self.encoding!r}.")
 
 
 @dataclass(frozen=True)
 class TextSpec(TensorSpec):
-    """One UTF-8 string. It is read back as `bytes`, as TFDS does."""
+    """The spec of one UTF-8 string, which is read back as `bytes`, as in TFDS.
+
+    `optional` and `doc` are as in `TensorSpec`.
+    """
 
     shape: Shape = field(default=(), init=False, repr=False)
     dtype: str = field(default="string", init=False, repr=False)
@@ -49,7 +61,11 @@ class TextSpec(TensorSpec):
 
 @dataclass(frozen=True)
 class ImageSpec:
-    """A (height, width, channels) image. JPEG holds uint8; PNG also uint16 and one channel of float32."""
+    """The spec of an image.
+
+    `shape` is (height, width, channels), with None for a size that varies. `format` is "jpeg", whose `dtype` is uint8,
+    or "png", which also holds uint16 and one channel of float32. `doc` is its description in features.json.
+    """
 
     shape: Shape
     dtype: str = "uint8"
@@ -57,15 +73,8 @@ class ImageSpec:
     doc: str = field(default="", compare=False, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "shape", tuple(self.shape))
-        if not isinstance(self.dtype, str):
-            object.__setattr__(self, "dtype", np.dtype(self.dtype).name)
-        channels = {
-            ("jpeg", "uint8"): (None, 1, 3),
-            ("png", "uint8"): (None, 1, 2, 3, 4),
-            ("png", "uint16"): (None, 1, 2, 3, 4),
-            ("png", "float32"): (1,),
-        }.get((self.format, self.dtype), ())
+        _normalize(self)
+        channels = _IMAGE_CHANNELS.get((self.format, self.dtype), ())
         if len(self.shape) != 3 or self.shape[2] not in channels:
             raise ConfigError(
                 f"{self} cannot be stored. An image is (height, width, channels): uint8 with 1 or 3 channels "
@@ -75,7 +84,11 @@ class ImageSpec:
 
 @dataclass(frozen=True)
 class SequenceSpec:
-    """A list of `item`. A list of dicts is read as a dict of lists, as TFDS does."""
+    """The spec of a list.
+
+    `item` is a spec or a dict of specs; a list of dicts is read as a dict of lists, as in TFDS. `length` is None if it
+    varies. `doc` is its description in features.json.
+    """
 
     item: "Spec"
     length: int | None = None
@@ -88,7 +101,10 @@ Spec: TypeAlias = LeafSpec | SequenceSpec | Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Schema:
-    """Nested dicts of specs: `steps` for one step, `metadata` for what an episode holds once."""
+    """What every episode of a dataset holds, as nested dicts of specs.
+
+    `steps` describes one step, and `metadata` what an episode holds once.
+    """
 
     steps: Mapping[str, Any]
     metadata: Mapping[str, Any] = field(default_factory=dict)
@@ -134,5 +150,18 @@ def _visit(function: Callable[[Leaf], Any], spec: Spec, key: str, lengths: tuple
     return function(Leaf(key.removesuffix("/"), spec, lengths))
 
 
+def _normalize(spec: LeafSpec) -> None:
+    """Users may give a list as the shape and a NumPy type as the dtype."""
+    object.__setattr__(spec, "shape", tuple(spec.shape))
+    if not isinstance(spec.dtype, str):
+        object.__setattr__(spec, "dtype", np.dtype(spec.dtype).name)
+
+
+def value_count(shape: Shape) -> int:
+    """How many values an array of this shape has, or 0 if a size varies."""
+    return math.prod(size or 0 for size in shape)
+
+
 def fits(shape: tuple[int, ...], expected: Shape) -> bool:
+    """Whether an array's shape is one that a spec's shape allows."""
     return len(shape) == len(expected) and all(e in (None, s) for s, e in zip(shape, expected, strict=True))

@@ -48,6 +48,7 @@ def infer_spec(value: Any, key: str, *, lossy: bool = False) -> Any:
 
 
 def array_spec(shape: tuple[int, ...], dtype: np.dtype[Any], *, lossy: bool) -> LeafSpec:
+    """The spec that suits an array of numbers: an image if it is shaped like one, and otherwise a tensor."""
     channels = {"uint8": (1, 3, 4), "uint16": (1,), "float32": (1,)}.get(dtype.name, ())
     # A depth map without a channel axis keeps its shape, and is compressed all the same.
     if len(shape) == 2 and min(shape) >= _SMALLEST_MAP and dtype.name in ("uint16", "float32"):
@@ -66,7 +67,9 @@ def snapshot(value: Any) -> Any:
         return {key: snapshot(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         items = [snapshot(item) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else tuple(items) if isinstance(value, tuple) else items
+        if hasattr(value, "_fields"):
+            return type(value)(*items)
+        return tuple(items) if isinstance(value, tuple) else items
     is_buffer = (
         hasattr(value, "__array__")
         or hasattr(value, "__array_interface__")
@@ -93,6 +96,10 @@ def conform(spec: LeafSpec, value: Any) -> NDArray[Any]:
         return array
     if array.dtype.kind not in "biuf":
         raise DataError(f"expected {spec.dtype}, found {value!r:.80}")
+    return _cast(spec, array)
+
+
+def _cast(spec: LeafSpec, array: NDArray[Any]) -> NDArray[Any]:
     with np.errstate(all="ignore"):
         cast = array.astype(spec.dtype, order="C")
         if cast.dtype.kind == "f":

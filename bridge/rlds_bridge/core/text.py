@@ -7,9 +7,10 @@ _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u206
 
 
 def as_text(value: str | bytes) -> str:
+    """A string, with an escape for each byte that is not UTF-8."""
     return value if isinstance(value, str) else value.decode(errors="backslashreplace")
 
 
 def printable(text: str) -> str:
-    """With escapes for all that a terminal or a renderer would act on, except newlines."""
+    """The text with escapes for all that a terminal or a renderer would act on, except newlines."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)

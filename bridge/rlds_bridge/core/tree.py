@@ -7,6 +7,7 @@ Tree = dict[str, Any]
 
 
 def leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The path and value of every leaf."""
     for key, value in tree.items():
         if isinstance(value, Mapping):
             yield from leaves(value, f"{prefix}{key}/")
@@ -20,6 +21,7 @@ def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Mapping[str, Any]) -> Tree:
+    """A new tree with `function`'s result at each leaf."""
     return {k: map_leaves(function, v) if isinstance(v, Mapping) else function(v) for k, v in tree.items()}
 
 
@@ -29,14 +31,16 @@ def take(tree: Mapping[str, Any], rows: Any) -> Tree:
 
 
 def nested(values: Mapping[str, Any], separator: str = ".") -> Tree:
-    """A name that goes on past another's, as `action.joints` past `action`, keeps the rest in one key."""
+    """The tree that these separated names describe.
+
+    A name that goes on past another's, as `action.joints` past `action`, keeps the rest in one key.
+    """
     tree: Tree = {}
     for name in sorted(values):
         node = tree
-        (key, *rest) = name.split(separator)
+        key, *rest = name.split(separator)
         while rest and isinstance(node.setdefault(key, {}), dict):
             node = node[key]
-            key = rest[0]
-            rest = rest[1:]
+            key = rest.pop(0)
         node[separator.join([key, *rest])] = values[name]
     return tree

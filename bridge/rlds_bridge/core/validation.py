@@ -18,6 +18,7 @@ def freeze_list(owner: Any, name: str, kind: type, shorthand: tuple[type, ...] =
 
 
 def check_counts(owner: Any, *names: str) -> None:
+    """Refuse any of these fields that is neither None nor a whole number from 1 up."""
     for name in names:
         value = getattr(owner, name)
         if value is not None and (not isinstance(value, int | np.integer) or value < 1):
@@ -25,6 +26,7 @@ def check_counts(owner: Any, *names: str) -> None:
 
 
 def check_probability(owner: Any, name: str) -> None:
+    """Refuse the field if it is neither None nor from 0 to 1."""
     value = getattr(owner, name)
-    if value is not None and (not 0 <= value <= 1):
+    if value is not None and not 0 <= value <= 1:
         raise ConfigError(f"{type(owner).__name__}.{name} is from 0 to 1; found {value!r}.")

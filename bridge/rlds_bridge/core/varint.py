@@ -1,5 +1,7 @@
 """Protobuf's variable-length integers, an array at a time."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,6 +12,7 @@ _BLOCK_BYTES = 1 << 20
 
 
 def encode_one(value: int) -> bytes:
+    """The bytes of one integer that is not negative."""
     out = bytearray()
     while value > 0x7F:
         out.append(value & 0x7F | 0x80)
@@ -19,8 +22,9 @@ def encode_one(value: int) -> bytes:
 
 
 def encode(values: NDArray[np.int64]) -> bytes:
+    """The bytes of these integers, end to end."""
     unsigned = values.ravel().view(np.uint64)
-    width = max(1, -(-int(unsigned.max(initial=0)).bit_length() // 7))
+    width = max(1, math.ceil(int(unsigned.max(initial=0)).bit_length() / 7))
     rest = unsigned[:, None] >> np.arange(0, 7 * width, 7, dtype=np.uint64)
     groups = (rest & np.uint64(0x7F)).astype(np.uint8)
     groups[rest > 0x7F] |= 0x80
@@ -46,6 +50,7 @@ def group_ends(data: bytes | memoryview, group_size: int) -> NDArray[np.intp]:
 
 
 def decode(data: bytes | memoryview) -> NDArray[np.int64]:
+    """The integers in these bytes."""
     raw = np.frombuffer(data, np.uint8)
     if raw.max(initial=0) < 0x80:
         return raw.astype(np.int64)

@@ -1,4 +1,4 @@
-"""A split as a sequence of episodes."""
+"""`open_dataset`, which gives a split of any format as a sequence of episodes."""
 
 import copy
 import warnings
@@ -8,49 +8,49 @@ from typing import overload
 import numpy as np
 
 from rlds_bridge.core.episode import Episode
-from rlds_bridge.core.errors import DataError
-from rlds_bridge.formats.policy import SKIP_HINT
-from rlds_bridge.formats.reader import DatasetReader
+from rlds_bridge.core.schema import Schema
+from rlds_bridge.formats.policy import BadDataPolicy, Skipped, with_skip_hint
+from rlds_bridge.formats.reader import DatasetReader, EpisodeRef
 from rlds_bridge.formats.registry import open_checked
-from rlds_bridge.storage.files import PathLike
+from rlds_bridge.storage.files import Location, PathLike
 
 
 def open_dataset(path: PathLike, split: str = "train", *, skip_bad: bool = False) -> "EpisodeSequence":
-    """A sequence of `Episode`, which also has `.name`, `.schema` and `.skipped`.
+    """The episodes of a dataset, as a sequence that reads each one when it is asked for.
 
     `path` is the folder or URL of an RLDS or LeRobot dataset. `split` is a TFDS expression such as
     "train[:95%]", "train+val" or "all". A missing file is refused here and a damaged episode when it is
-    read, with a `DataError`. `skip_bad` instead reads everything now and leaves out what is damaged.
+    read, with a `DataError`. `skip_bad` instead reads everything at once and leaves out what is damaged.
+    A file that is replaced after this call raises a `DataError` when it is read, whatever `skip_bad` says.
     """
     return EpisodeSequence(open_checked(path, skip_bad), split, skip_bad)
 
 
 class EpisodeSequence(Sequence[Episode]):
-    """Episodes in the order of the shards. Each is read and checked when it is asked for."""
+    """The episodes of a split, in the order of the shards. Each is read and checked when it is asked for.
 
-    def __init__(self, folder: DatasetReader, split: str, skip_bad: bool) -> None:
-        self.name = folder.name
-        self.path = folder.path
-        self.schema = folder.schema
+    An integer gives an `Episode`, and a slice another `EpisodeSequence`. `name`, `path` and `schema` are the
+    dataset's. `skipped` has the reason for each episode that `skip_bad` left out.
+    """
+
+    def __init__(self, reader: DatasetReader, split: str, skip_bad: bool) -> None:
+        self.name: str = reader.name
+        self.path: Location = reader.path
+        self.schema: Schema = reader.schema
         self.skipped: list[str] = []
-        """With `skip_bad`, the reason for each episode that was left out."""
-        selected = folder.select(split)
-        self._shards = [shard for shard, _ in selected]
-        runs = [
-            np.column_stack([np.full(len(n), at), np.arange(n.start, n.stop)]) for at, (_, n) in enumerate(selected)
-        ]
-        self._records = np.concatenate([np.empty((0, 2), np.int64), *runs])
+        self._reader = reader
+        selected = reader.select(split)
+        numbers = [shard.first + np.arange(records.start, records.stop) for shard, records in selected]
+        self._numbers = np.concatenate([np.empty(0, np.int64), *numbers])
         if skip_bad:
-            self._drop_bad()
+            self._leave_out_damaged()
             return
-        try:
-            for shard, numbers in selected:
-                shard.check(numbers)
-        except DataError as error:
-            raise DataError(f"{error} {SKIP_HINT}") from None
+        with with_skip_hint():
+            for shard, records in selected:
+                shard.check(records)
 
     def __len__(self) -> int:
-        return len(self._records)
+        return len(self._numbers)
 
     @overload
     def __getitem__(self, index: int) -> Episode: ...
@@ -59,31 +59,25 @@ class EpisodeSequence(Sequence[Episode]):
     def __getitem__(self, index: int | slice) -> "Episode | EpisodeSequence":
         if isinstance(index, slice):
             part = copy.copy(self)
-            part._records = self._records[index]
+            part._numbers = self._numbers[index]
             return part
         if not -len(self) <= index < len(self):
             raise IndexError(f"Episode {index} is out of range: {self}.")
-        try:
-            return self._read(index)
-        except DataError as error:
-            raise DataError(f"{error} {SKIP_HINT}") from None
+        with with_skip_hint():
+            return self._reader.episode(int(self._numbers[index])).read().episode
 
     def __repr__(self) -> str:
         return f"<{self.name}: {len(self)} episodes in {self.path}>"
 
-    def _read(self, index: int) -> Episode:
-        shard, number = self._records[index].tolist()
-        return self._shards[shard].read(number, self.schema).episode
-
-    def _drop_bad(self) -> None:
+    def _leave_out_damaged(self) -> None:
+        policy = BadDataPolicy(skip_bad=True)
         good = np.ones(len(self), bool)
-        for index in range(len(self)):
-            try:
-                self._read(index)
-            except DataError as error:
+        for index, number in enumerate(self._numbers.tolist()):
+            result = policy.apply(EpisodeRef.read, self._reader.episode(number))
+            if isinstance(result, Skipped):
                 good[index] = False
-                self.skipped.append(str(error))
-        self._records = self._records[good]
+                self.skipped.append(result.reason)
+        self._numbers = self._numbers[good]
         if self.skipped:
             warnings.warn(
                 f"{self.name}: skipped {len(self.skipped)} of {len(good)} episodes; `.skipped` has each "

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.formats.reader import DatasetReader
@@ -12,56 +13,65 @@ _VERSION = 1
 
 
 def write_exclusions(path: Path, bad: Mapping[DatasetReader, Collection[int]]) -> None:
-    """`bad` numbers episodes through the whole dataset. The file numbers them within their splits."""
+    """Write the list. `bad` has each `EpisodeRef.number`, and the file has its split and position."""
     datasets = []
-    for folder, numbers in bad.items():
-        episodes = {
-            split: [n - span.start for n in sorted(numbers) if n in span] for split, span in folder.spans.items()
-        }
-        datasets.append({**_identity(folder), "episodes": episodes})
+    for reader, numbers in bad.items():
+        positions: dict[str, list[int]] = {split: [] for split in reader.splits}
+        for episode in map(reader.episode, sorted(numbers)):
+            positions[episode.split].append(episode.position)
+        datasets.append(
+            {"name": reader.name, "path": _full_path(reader), "total": reader.episode_count, "episodes": positions}
+        )
     write_json(path, {"version": _VERSION, "datasets": datasets})
 
 
-def read_exclusions(path: PathLike | None, folders: Sequence[DatasetReader]) -> list[frozenset[int]]:
-    """Each folder's bad episodes. An entry is known by its path or, once the data has moved, by name and size."""
+def read_exclusions(path: PathLike | None, readers: Sequence[DatasetReader]) -> list[frozenset[int]]:
+    """For each dataset, the `excluded` of its `BadDataPolicy`. The list must be about at least one of them."""
     if path is None:
-        return [frozenset()] * len(folders)
+        return [frozenset()] * len(readers)
     content = read_json(location(path))
-    if content.get("version") != _VERSION:
-        raise DataError(
-            f"{path} has version {content.get('version')!r}, and {_VERSION} is known. Write it with `verify`."
-        )
+    version = content.get("version")
+    if version != _VERSION:
+        raise DataError(f"{path} has version {version!r}, and {_VERSION} is known. Write it with `verify`.")
     try:
         entries = content["datasets"]
-        own = [_identity(folder) for folder in folders]
-        elsewhere = [entry for entry in entries if entry["path"] not in {about["path"] for about in own}]
-        found = []
-        for about in own:
-            matches = [entry for entry in entries if entry["path"] == about["path"]]
-            if not matches and [other["name"] for other in own].count(about["name"]) == 1:
-                matches = [e for e in elsewhere if (e["name"], e["total"]) == (about["name"], about["total"])]
-            found.append(matches[0]["episodes"] if len(matches) == 1 else None)
-        if found.count(None) >= len(found):
-            raise ConfigError(
-                f"{path} is about {[entry['path'] for entry in entries]}, not {own[0]['path']}. Verify that dataset."
-            )
-        return [_numbers(episodes or {}, folder, path) for episodes, folder in zip(found, folders, strict=True)]
+        found = _positions_of_each(readers, entries)
+        if all(positions is None for positions in found):
+            listed = [entry["path"] for entry in entries]
+            raise ConfigError(f"{path} is about {listed}, not {_full_path(readers[0])}. Verify that dataset.")
+        return [_numbers(positions or {}, reader, path) for positions, reader in zip(found, readers, strict=True)]
     except (KeyError, TypeError, AttributeError) as error:
         raise DataError(f"{path} is not a list of bad episodes ({error!r}). Write it with `verify`.") from None
 
 
-def _identity(folder: DatasetReader) -> dict[str, object]:
-    return {"name": folder.name, "path": str(folder.path.resolve()), "total": folder.episode_count}
+def _positions_of_each(
+    readers: Sequence[DatasetReader], entries: Sequence[Mapping[str, Any]]
+) -> list[Mapping[str, Sequence[int]] | None]:
+    """Each dataset's entry is known by its path or, once the data has moved, by a name and size that only it has."""
+    paths = [_full_path(reader) for reader in readers]
+    names = [reader.name for reader in readers]
+    moved = [entry for entry in entries if entry["path"] not in paths]
+    found = []
+    for reader, path in zip(readers, paths, strict=True):
+        matches = [entry for entry in entries if entry["path"] == path]
+        if not matches and names.count(reader.name) == 1:
+            matches = [e for e in moved if e["name"] == reader.name and e["total"] == reader.episode_count]
+        found.append(matches[0]["episodes"] if len(matches) == 1 else None)
+    return found
 
 
-def _numbers(episodes: Mapping[str, Sequence[int]], folder: DatasetReader, path: PathLike) -> frozenset[int]:
+def _full_path(reader: DatasetReader) -> str:
+    return str(reader.path.resolve())
+
+
+def _numbers(positions: Mapping[str, Sequence[int]], reader: DatasetReader, path: PathLike) -> frozenset[int]:
     numbers = set()
-    for split, listed in episodes.items():
-        span = folder.spans.get(split, range(0))
-        for number in listed:
-            if type(number) is not int or not 0 <= number < len(span):
+    for split, listed in positions.items():
+        span = reader.spans.get(split, range(0))
+        for position in listed:
+            if type(position) is not int or not 0 <= position < len(span):
                 raise ConfigError(
-                    f"{path} lists episode {number!r} of {split!r}; {folder.path} has {len(span)}. Verify it again."
+                    f"{path} lists episode {position!r} of {split!r}; {reader.path} has {len(span)}. Verify it again."
                 )
-            numbers.add(span[number])
+            numbers.add(span[position])
     return frozenset(numbers)

@@ -1,6 +1,7 @@
 """The interface of a format's reader: a name, a schema, and splits made of shards of episodes."""
 
 import abc
+import bisect
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -13,7 +14,7 @@ from rlds_bridge.core.errors import ConfigError, choices
 from rlds_bridge.core.frames import EncodedFrames
 from rlds_bridge.core.schema import Schema
 from rlds_bridge.formats.mp4.video import Video
-from rlds_bridge.storage.files import Location, check_present
+from rlds_bridge.storage.files import Location
 from rlds_bridge.storage.pinned import PinnedFile
 from rlds_bridge.storage.remote import Remote, prefetch_stats
 
@@ -86,13 +87,13 @@ class Shard(abc.ABC):
         return [self.file, *(video.file for video in self.videos(records))]
 
     def check(self, records: Sequence[int] | None = None) -> None:
-        """Raise for what shows without reading these episodes: a file is missing, or is a Git LFS pointer."""
+        """Pin these episodes' files, and raise if one is missing or is a Git LFS pointer."""
         for file in self.files(records):
-            check_present(file.path, str(file), "the dataset's metadata")
+            file.check_present()
 
     def signature(self, records: Sequence[int] | None = None) -> list[object]:
         """JSON values that change whenever reading these episodes could give something else."""
-        return [self.count, *([file.path.name, file.status] for file in self.files(records))]
+        return [self.count, *([file.path.name, *(file.status or ())] for file in self.files(records))]
 
     def unlisted_records(self) -> str | None:
         """A sentence on what the file holds beyond the episodes that are listed, if anything."""
@@ -120,10 +121,12 @@ class EpisodeRef(NamedTuple):
 
     @property
     def label(self) -> str:
+        """Its split and position, for people to read."""
         return f"{self.split} episode {self.position}"
 
     @property
     def where(self) -> str:
+        """Its file and its place there, for messages."""
         return self.shard.where(self.record)
 
     def read(self) -> StoredEpisode:
@@ -151,12 +154,16 @@ class DatasetReader:
     state_key: str | None = None
     """The key that holds the whole state, in a format that says which."""
     signature: str = ""
-    """A digest of the metadata that episodes are read by, beyond the schema and the shards' signatures."""
+    """A digest of the metadata that all episodes are read by, beyond the schema and the shards' signatures.
+
+    It stays the same when episodes are added.
+    """
     problems: Sequence[Problem] = ()
     """What is wrong in the metadata. The reader goes by the files instead."""
 
     @property
     def shards(self) -> list[Shard]:
+        """The shards of all splits, in order."""
         return [shard for shards in self.splits.values() for shard in shards]
 
     @property
@@ -180,6 +187,15 @@ class DatasetReader:
         """Ask a remote store about all files at once, ahead of checking them one by one."""
         if isinstance(self.path, Remote):
             prefetch_stats(file.path for shard in self.shards for file in shard.files())
+
+    def episode(self, number: int) -> EpisodeRef:
+        """The episode with this number within the whole dataset."""
+        for split, span in self.spans.items():
+            if number in span:
+                shards = self.splits[split]
+                shard = shards[bisect.bisect(shards, number, key=lambda shard: shard.first) - 1]
+                return EpisodeRef(shard, number - shard.first, split, number - span.start, self.schema)
+        raise IndexError(f"{self.path} has {self.episode_count} episodes, and none has the number {number}.")
 
     def episodes(self, expression: str = "all") -> Iterator[EpisodeRef]:
         """The episodes that a TFDS split expression names."""
@@ -211,8 +227,8 @@ class DatasetReader:
         for shard in shards:
             if records := range(max(start, 0), min(stop, shard.count)):
                 selected.append((shard, records))
-            start = start - shard.count
-            stop = stop - shard.count
+            start -= shard.count
+            stop -= shard.count
         return selected
 
 

@@ -1,1 +1,1 @@
-"""Local files, atomic writes and the cache folder."""
+"""Local and remote files behind one interface, atomic writes, locks and caches."""

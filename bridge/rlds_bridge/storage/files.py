@@ -1,8 +1,6 @@
-"""Reading files, local or remote."""
+"""Reading files, local or remote. This is the one module that tells the two kinds apart."""
 
-import bisect
 import contextlib
-import io
 import json
 import os
 import stat
@@ -16,28 +14,31 @@ from rlds_bridge.storage.remote import FileStatus, Remote
 PathLike: TypeAlias = str | os.PathLike[str]
 Location: TypeAlias = Path | Remote
 Readable: TypeAlias = Path | Remote | bytes
-_BLOCK = 1 << 20
-_POINTER = b"version https://git-lfs."
-_POINTER_BYTES = 1024  # Git LFS never writes a longer one
-_POINTER_CURE = "is a Git LFS pointer, not the data. Run `git lfs install && git lfs pull` in its repository."
-_GAP = 1 << 16  # remote ranges this close are fetched as one
+_LARGEST_UNCHECKED_READ = 1 << 20
+_LFS_POINTER = b"version https://git-lfs."
 
 
 def location(path: PathLike | Remote) -> Location:
-    text = str(path if isinstance(path, Remote) else os.fspath(path)).removeprefix("file://")
-    return Remote(text.rstrip("/")) if "://" in text else Path(os.path.expanduser(text)).absolute()
+    """A user's path as an absolute `Path`, or their URL as a `Remote`."""
+    text = path.url if isinstance(path, Remote) else os.fspath(path)
+    text = text.removeprefix("file://")
+    if "://" in text:
+        return Remote(text.rstrip("/"))
+    return Path(os.path.expanduser(text)).absolute()
 
 
 def local_path(path: PathLike) -> Path:
-    if isinstance(found := location(path), Remote):
+    """`location` for what cannot be remote."""
+    found = location(path)
+    if isinstance(found, Remote):
         raise ConfigError(f"{path} is a URL, and this needs a local path. Use one, and copy the files after.")
     return found
 
 
-def status(path: Location) -> FileStatus | None:
-    """None if there is no such file."""
+def status(path: Location, *, fresh: bool = False) -> FileStatus | None:
+    """A file's size and version, or None if there is none. A store is asked only once, unless `fresh`."""
     if isinstance(path, Remote):
-        return path.status()
+        return Remote(path.url).status() if fresh else path.status()
     try:
         found = path.stat()
     except (FileNotFoundError, NotADirectoryError):
@@ -46,25 +47,25 @@ def status(path: Location) -> FileStatus | None:
 
 
 def size_of(source: Readable) -> int:
-    """0 for a missing file."""
+    """The size in bytes, or 0 for a missing file."""
     if isinstance(source, bytes):
         return len(source)
-    return found.size if (found := status(source)) else 0
+    found = status(source)
+    return found.size if found else 0
 
 
 def subfolders(folder: Location) -> list[Location]:
-    """By name, without hidden ones. None if it is no folder."""
-    if isinstance(folder, Remote):
-        found: list[Location] = [*folder.folders()]
-    else:
-        found = [path for path in folder.iterdir() if path.is_dir()] if folder.is_dir() else []
+    """The folders among `children`."""
+    return [child for child in children(folder) if child.is_dir()]
+
+
+def children(folder: Location) -> list[Location]:
+    """What a folder holds, by name, without hidden files and those that macOS leaves. Empty if it is no folder."""
+    try:
+        found: list[Location] = list(folder.iterdir())
+    except (FileNotFoundError, NotADirectoryError):
+        return []
     return sorted((path for path in found if not path.name.startswith((".", "__MACOSX"))), key=str)
-
-
-def names_in(folder: Location) -> list[str]:
-    """Sorted, without hidden ones such as the `._` twins that macOS leaves."""
-    names = folder.listing() if isinstance(folder, Remote) else os.listdir(folder) if folder.is_dir() else []
-    return sorted(name for name in names if not name.startswith("."))
 
 
 def read_ranges(source: Readable, ranges: Iterable[tuple[int, int]]) -> list[bytes]:
@@ -73,8 +74,10 @@ def read_ranges(source: Readable, ranges: Iterable[tuple[int, int]]) -> list[byt
     try:
         if isinstance(source, bytes):
             chunks = [source[offset : offset + size] for offset, size in wanted]
+        elif isinstance(source, Remote):
+            chunks = source.read_ranges(wanted)
         else:
-            chunks = _fetch(source, wanted) if isinstance(source, Remote) else _read(source, wanted)
+            chunks = _read(source, wanted)
     except FileNotFoundError:
         raise DataError(f"{source!s} was removed while in use. Restore it, or open the dataset again.") from None
     for (offset, size), chunk in zip(wanted, chunks, strict=True):
@@ -89,55 +92,17 @@ def read_ranges(source: Readable, ranges: Iterable[tuple[int, int]]) -> list[byt
 def _read(path: Path, ranges: list[tuple[int, int]]) -> list[bytes]:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        # A size from a damaged table must not become an allocation.
-        return [
-            os.pread(descriptor, size, offset)
-            if 0 <= offset < 2**62 and (size < _BLOCK or offset + size <= os.fstat(descriptor).st_size)
-            else b""
-            for offset, size in ranges
-        ]
+        return [_read_one(descriptor, offset, size) for offset, size in ranges]
     finally:
         os.close(descriptor)
 
 
-def _fetch(path: Remote, ranges: list[tuple[int, int]]) -> list[bytes]:
-    runs: list[list[int]] = []
-    for offset, size in sorted(item for item in ranges if item[1]):
-        if runs and offset <= runs[-1][1] + _GAP:
-            runs[-1][1] = max(runs[-1][1], offset + size)
-        else:
-            runs.append([offset, offset + size])
-    fetched = [path.read(start, stop - start) for start, stop in runs]
-    chunks = []
-    for offset, size in ranges:
-        at = bisect.bisect(runs, offset, key=lambda run: run[0]) - 1
-        chunks.append(fetched[at][offset - runs[at][0] : offset - runs[at][0] + size] if size else b"")
-    return chunks
-
-
-class RangeFile(io.RawIOBase):
-    """A local or remote file, for libraries that want to seek and read."""
-
-    def __init__(self, path: Location) -> None:
-        self._path = path
-        self._size = size_of(path)
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        left = max(0, self._size - self._position)
-        (data,) = read_ranges(self._path, [(self._position, left if size < 0 else min(size, left))])
-        self._position += len(data)
-        return data
+def _read_one(descriptor: int, offset: int, size: int) -> bytes:
+    if not 0 <= offset < 2**62:
+        return b""
+    if size >= _LARGEST_UNCHECKED_READ and offset + size > os.fstat(descriptor).st_size:
+        return b""  # a size from a damaged table must not become an allocation
+    return os.pread(descriptor, size, offset)
 
 
 def read_ahead(path: PathLike, ranges: Iterable[tuple[int, int]]) -> None:
@@ -153,35 +118,36 @@ def read_ahead(path: PathLike, ranges: Iterable[tuple[int, int]]) -> None:
             os.close(descriptor)
 
 
-def check_present(path: Location, where: str, lister: str) -> None:
-    """Refuse a file that is missing, or is a pointer to the data."""
-    if not (found := status(path)):
-        raise DataError(f"{where} is missing, though {lister} lists it. Download it again.")
-    if found.size < _POINTER_BYTES and path.read_bytes().startswith(_POINTER):
-        raise DataError(f"{where} {_POINTER_CURE}")
+def refuse_lfs_pointer(content: bytes, what: str) -> None:
+    """Raise if a file's content is what Git LFS leaves in place of the data."""
+    if content.startswith(_LFS_POINTER):
+        raise DataError(
+            f"{what} is a Git LFS pointer, not the data. Run `git lfs install && git lfs pull` in its repository."
+        )
 
 
 def read_whole(path: Location) -> bytes:
-    """A file of metadata."""
+    """All bytes of a small file, such as one of metadata."""
     try:
         data = path.read_bytes()
     except OSError as error:
         reason = error.strerror or "no such file"
         raise DataError(f"{path} cannot be read ({reason}). Check the path, or restore it.") from None
-    if data.startswith(_POINTER):
-        raise DataError(f"{path} {_POINTER_CURE}")
+    refuse_lfs_pointer(data, str(path))
     return data
 
 
 def read_json(path: Location) -> dict[str, Any]:
+    """The object in a JSON file."""
     return parse_json(read_whole(path), str(path))
 
 
 def parse_json(data: bytes, where: str) -> dict[str, Any]:
+    """The object in these bytes of JSON. `where` names them in an error."""
     try:
         content = json.loads(data.decode(json.detect_encoding(data), "replace"))  # a BOM, UTF-16, stray bytes
     except (ValueError, RecursionError) as error:
-        raise DataError(f"{where} is not valid JSON ({error}). Mend it, or restore it from its source.") from None
+        raise DataError(f"{where} is not valid JSON ({error}). Fix it, or restore it from its source.") from None
     if not isinstance(content, dict):
         raise DataError(f"{where} holds a JSON {type(content).__name__}, expected an object. Restore it.")
     return content

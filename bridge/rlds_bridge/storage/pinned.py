@@ -1,13 +1,16 @@
 """Files whose bytes are refused once the file is no longer the one that was opened."""
 
+import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rlds_bridge.core.errors import DataChangedError, DataError
 from rlds_bridge.core.frames import ByteRange
-from rlds_bridge.storage.files import Location, read_ranges, status
-from rlds_bridge.storage.remote import FileStatus, Remote
+from rlds_bridge.storage.files import Location, read_ranges, refuse_lfs_pointer, status
+from rlds_bridge.storage.remote import FileStatus
+
+_LONGEST_LFS_POINTER = 1024
 
 
 @dataclass(frozen=True)
@@ -21,22 +24,43 @@ class PinnedFile:
         """The size and version that reads are held to. None if the file was missing."""
         return status(self.path)
 
+    @property
+    def size(self) -> int:
+        """The pinned size, or 0 if the file was missing."""
+        return self.status.size if self.status else 0
+
     def read_ranges(self, ranges: Sequence[ByteRange]) -> list[bytes]:
         """The bytes of each range. Raises `DataChangedError` if the file was changed, replaced or removed."""
+        with self.unchanged():
+            return read_ranges(self.path, ranges)
+
+    @contextlib.contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Around reads of `path`: raise `DataChangedError` if they may have seen another version than the pinned one.
+
+        That also takes the place of a `DataError`, since another version's bytes look like damage.
+        """
         pinned = self.status
         try:
-            chunks = read_ranges(self.path, ranges)
+            yield
         except DataError:
-            self._check_unchanged(pinned)
+            self._compare(pinned)
             raise
-        self._check_unchanged(pinned)  # after the read, so that no change can fall between the two
-        return chunks
+        self._compare(pinned)  # after the reads, so that no change can fall between the two
+
+    def check_present(self, what: str | None = None) -> None:
+        """Pin the file, and refuse it if it is missing or is a Git LFS pointer. `what` names it in the error."""
+        what = what or str(self)
+        if self.status is None:
+            raise DataError(f"{what} is missing, though the dataset's metadata lists it. Download it again.")
+        if self.size < _LONGEST_LFS_POINTER:
+            refuse_lfs_pointer(self.read_ranges([(0, self.size)])[0], what)
 
     def __str__(self) -> str:
         return str(self.path)
 
-    def _check_unchanged(self, pinned: FileStatus | None) -> None:
-        current = status(Remote(self.path.url) if isinstance(self.path, Remote) else self.path)
+    def _compare(self, pinned: FileStatus | None) -> None:
+        current = status(self.path, fresh=True)
         if current != pinned:
             change = "changed or replaced" if current else "removed"
             raise DataChangedError(f"{self.path} was {change} while in use. Restore it, or open the dataset again.")

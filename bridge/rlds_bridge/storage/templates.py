@@ -21,6 +21,7 @@ def file_name(template: str, **values: object) -> str:
 
 @functools.lru_cache(maxsize=16)
 def _checked(template: str) -> str:
+    """The template, or a `ValueError` if it has more than plain placeholders."""
     # `str.format` would also follow attributes, and pad to any width.
     if "{" in _PLACEHOLDER.sub("", template):
         raise ValueError

@@ -15,6 +15,7 @@ _BLOCK = 1 << 20
 
 
 def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
+    """`atomic_write` for JSON."""
     atomic_write(path, [json.dumps(content, indent=indent).encode() + b"\n"])
 
 
@@ -39,12 +40,14 @@ def atomic_write(path: Path, chunks: Iterable[bytes]) -> None:
 
 
 def write_all(descriptor: int, data: bytes | bytearray) -> None:
+    """Write all of `data`, where `os.write` may take only a part."""
     done = 0
     while done < len(data):
         done += os.write(descriptor, data[done:] if done else data)
 
 
 def blocks(path: Path) -> Iterator[bytes]:
+    """A file's bytes, a megabyte at a time."""
     with path.open("rb", buffering=0) as file:
         while block := file.read(_BLOCK):
             yield block
@@ -64,7 +67,13 @@ def copy_file(path: Path, folder: Path) -> Path:
 
 
 def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+    """Make the names in a folder survive a power cut."""
+    sync_file(folder)
+
+
+def sync_file(path: Path) -> None:
+    """Make a file's content survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
@@ -78,13 +87,15 @@ def copy_ranges(source: Readable, ranges: Iterable[tuple[int, int]], descriptor:
             # Whatever the kernel will not copy, such as across file systems, is left for the loop below.
             with contextlib.suppress(OSError), source.open("rb", buffering=0) as file:
                 done = os.copy_file_range(file.fileno(), descriptor, size, offset)
-                offset = offset + done
-                size = size - done
+                offset += done
+                size -= done
         for start in range(offset, offset + size, 8 * _BLOCK):
             write_all(descriptor, read_ranges(source, [(start, min(8 * _BLOCK, offset + size - start))])[0])
 
 
 def sync_tree(root: Path) -> None:
+    """Make all that is under a folder survive a power cut."""
     for folder, _, names in os.walk(root):
-        for path in (*(Path(folder, name) for name in names), Path(folder)):
-            sync_folder(path)  # it serves for a file too
+        for name in names:
+            sync_file(Path(folder, name))
+        sync_folder(Path(folder))

@@ -16,6 +16,8 @@ from rlds_bridge.formats.mp4.video import DepthScale
 
 @dataclass(frozen=True)
 class Feature:
+    """One column of a LeRobot dataset, or one of its cameras."""
+
     name: str
     dtype: str  # a NumPy name, "string", "image" or "video"
     shape: tuple[int, ...] = (1,)
@@ -27,26 +29,23 @@ class Feature:
 
     @classmethod
     def from_entry(cls, name: str, entry: Mapping[str, Any]) -> "Feature":
+        """The feature that an entry of info.json describes."""
         if not (entry.get("dtype") and isinstance(entry.get("shape"), list)):
             raise DataError(f"the feature {name!r} needs a dtype and a list as its shape; found {entry!r:.120}")
         dtype = str(entry["dtype"])
         shape = tuple(map(int, entry["shape"])) or (1,)
-        names = entry.get("names")
-        if isinstance(names, Mapping):  # such as {"motors": [...]}
-            names = [item for key, group in names.items() for item in (group if isinstance(group, list) else [key])]
-        names = tuple(map(str, names)) if isinstance(names, list) else None
         if min(shape) < 0 or math.prod(shape) > limits.TENSOR_BYTES // 8 * 3:
             raise DataError(f"the feature {name!r} has shape {list(shape)}, which is past the limit")
         if dtype not in ("image", "video"):
-            return cls(name, dtype, shape, names if names and len(names) == shape[-1] else None, entry=entry)
+            return cls(name, dtype, shape, _dimension_names(entry.get("names"), shape[-1]), entry=entry)
         if len(shape) == 3 and shape[2] > 4 >= shape[0]:
             shape = (*shape[1:], shape[0])  # some say channels first
+        height, width, channels, *_ = (*shape, 1)
         info = _video_info(entry)
-        unit: Any = None
         if info.get("is_depth_map") or info.get("video.is_depth_map"):
-            unit = "m" if info.get("depth_unit") == "m" else "mm"
-        channels = 1 if unit else 3 if dtype == "video" else (*shape, 1)[2]
-        return cls(name, dtype, (shape[0], shape[1], channels), depth_unit=unit, entry=entry)
+            in_metres = info.get("depth_unit") == "m"
+            return cls(name, dtype, (height, width, 1), depth_unit="m" if in_metres else "mm", entry=entry)
+        return cls(name, dtype, (height, width, 3 if dtype == "video" else channels), entry=entry)
 
     @property
     def is_numeric(self) -> bool:
@@ -54,31 +53,29 @@ class Feature:
 
     @property
     def step_shape(self) -> tuple[int, ...]:
-        """LeRobot's shape (1,) is a scalar."""
+        """The shape of one step's value. LeRobot's shape (1,) is a scalar."""
         return () if self.shape == (1,) else self.shape
 
     @property
     def spec(self) -> LeafSpec:
         """What it is in an `Episode`. Structured values, such as LeRobot's language columns, are JSON text."""
+        if self.is_camera and self.depth_unit:
+            is_float = self.dtype == "image" and self.depth_unit == "m"  # a depth video is read in millimetres
+            return ImageSpec(self.shape, "float32" if is_float else "uint16", "png")
         if self.is_camera:
-            dtype = (
-                "uint8"
-                if not self.depth_unit
-                else "float32"
-                if (self.dtype, self.depth_unit) == ("image", "m")
-                else "uint16"
-            )
-            return ImageSpec(self.shape, dtype, "jpeg" if (self.dtype, dtype) == ("video", "uint8") else "png")
+            return ImageSpec(self.shape, "uint8", "jpeg" if self.dtype == "video" else "png")
         if self.is_numeric or (self.dtype == "string" and self.step_shape):
             return TensorSpec(self.step_shape, self.dtype, "bytes" if self.dtype == "float64" else "none")
         return TextSpec()
 
     @property
     def video_info(self) -> dict[str, Any]:
+        """What info.json says of its video, under either of the keys that versions use."""
         return _video_info(self.entry or {})
 
     @property
     def depth_scale(self) -> DepthScale | None:
+        """How its video holds depth, or None if it is no depth video."""
         if not (self.depth_unit and self.dtype == "video"):
             return None
         given = {item.name: self.video_info.get(f"video.{item.name}") for item in fields(DepthScale)}
@@ -110,19 +107,30 @@ RESERVED_NAMES = {"task", "language_persistent", "language_events", *(feature.na
 
 
 def check_name(name: str) -> None:
-    if not (re.fullmatch("[^/\\\\{}\\x00-\\x1f]+", name) and name.strip(".")):
+    """Refuse a name that a new feature cannot have."""
+    if not (re.fullmatch(r"[^/\\{}\x00-\x1f]+", name) and name.strip(".")):
         raise ConfigError(f"{name!r} cannot name a feature.")
     if name in RESERVED_NAMES:
         raise ConfigError(f"{name!r} is one of LeRobot's own columns. Choose another name.")
 
 
 def plain_rate(fps: Fraction) -> float:
+    """A rate as info.json has it: an integer where it is one."""
     return fps.numerator if fps.denominator == 1 else float(fps)
 
 
 def exact_rate(rate: float) -> Fraction:
-    """29.97002997 is 30000/1001."""
+    """The fraction that a rounded rate stands for: 29.97002997 is 30000/1001."""
     return Fraction(str(rate)).limit_denominator(10_000)
+
+
+def _dimension_names(stated: object, width: int) -> tuple[str, ...] | None:
+    """An entry's `names`, if there is one for each dimension."""
+    if isinstance(stated, Mapping):  # such as {"motors": [...]}
+        stated = [name for key, group in stated.items() for name in (group if isinstance(group, list) else [key])]
+    if isinstance(stated, list) and stated and len(stated) == width:
+        return tuple(map(str, stated))
+    return None
 
 
 def _video_info(entry: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,20 +1,25 @@
 """What the meta folder of a LeRobot dataset says, taken at its word."""
 
-from collections.abc import Iterator, Mapping
+import collections
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.formats.lerobot.features import Feature, exact_rate
-from rlds_bridge.formats.lerobot.parquet import opened
-from rlds_bridge.storage.files import Location, names_in, parse_json, read_json, read_whole, subfolders
+from rlds_bridge.formats.lerobot.parquet import open_parquet
+from rlds_bridge.storage.cache import digest
+from rlds_bridge.storage.files import Location, children, parse_json, read_json, read_whole, subfolders
+from rlds_bridge.storage.pinned import PinnedFile
 from rlds_bridge.storage.templates import file_name
 
 INFO_NAME = "meta/info.json"
 VERSIONS = ("v2.0", "v2.1", "v3.0")
-_OWN = ("episode_index", "tasks", "length", "dataset_from_index", "dataset_to_index")
-_OWN_GROUPS = ("data/", "videos/", "stats/", "meta/episodes/")
+REQUIRED_FEATURES = ("episode_index", "task_index")
+_STANDARD_FIELDS = ("episode_index", "tasks", "length", "dataset_from_index", "dataset_to_index")
+_STANDARD_GROUPS = ("data/", "videos/", "stats/", "meta/episodes/")
 
 
 class EpisodeRow(NamedTuple):
@@ -23,6 +28,7 @@ class EpisodeRow(NamedTuple):
     index: int  # type: ignore[assignment]
     length: int
     fields: Mapping[str, Any]
+    """The whole line, without its statistics."""
 
     @property
     def tasks(self) -> list[str]:
@@ -32,13 +38,17 @@ class EpisodeRow(NamedTuple):
 
     @property
     def extras(self) -> dict[str, Any]:
-        """What LeRobot itself has no use for."""
-        return {key: value for key, value in self.fields.items() if key not in _OWN and not key.startswith(_OWN_GROUPS)}
+        """The fields that LeRobot itself has no use for, which are the episode's own metadata."""
+        return {
+            key: value
+            for key, value in self.fields.items()
+            if key not in _STANDARD_FIELDS and not key.startswith(_STANDARD_GROUPS)
+        }
 
 
 @dataclass(frozen=True, eq=False)
 class Description:
-    """All that is said of the whole dataset."""
+    """What info.json and the table of tasks say of the whole dataset."""
 
     root: Location
     info: Mapping[str, Any]
@@ -52,82 +62,148 @@ class Description:
 
     @property
     def videos(self) -> list[str]:
+        """The names of the features that are stored as video."""
         return [name for name, feature in self.features.items() if feature.dtype == "video"]
 
     def file(self, entry: EpisodeRow, camera: str | None = None) -> str:
         """The name of the file with an episode's rows, or with one of its videos."""
-        template, more = (self.info["video_path"], {"video_key": camera}) if camera else (self.info["data_path"], {})
-        if self.version != "v3.0":
-            chunk = entry.index // self.info.get("chunks_size", 1000)
-            return file_name(template, episode_chunk=chunk, episode_index=entry.index, **more)
-        group = f"videos/{camera}" if camera else "data"
-        return file_name(
-            template, **{key: entry.fields[f"{group}/{key}"] for key in ("chunk_index", "file_index")}, **more
-        )
+        template = self.info["video_path" if camera else "data_path"]
+        values: dict[str, object]
+        if self.version == "v3.0":
+            group = f"videos/{camera}" if camera else "data"
+            values = {key: entry.fields[f"{group}/{key}"] for key in ("chunk_index", "file_index")}
+        else:
+            values = {"episode_chunk": entry.index // self.episodes_per_chunk, "episode_index": entry.index}
+        if camera:
+            values["video_key"] = camera
+        try:
+            return file_name(template, **values)
+        except DataError as error:
+            raise DataError(f"{self.root / INFO_NAME}: {error}. Fix it.") from None
+
+    @property
+    def episodes_per_chunk(self) -> int:
+        """How many episodes share a folder, before version 3.0."""
+        return self.info.get("chunks_size", 1000)
+
+    def signature(self) -> str:
+        """A digest of what every episode is read by. Totals, splits and tasks grow with the dataset, and are not."""
+        features = [[name, feature.entry] for name, feature in self.features.items()]
+        settings = [self.info.get(key) for key in ("codebase_version", "fps", "data_path", "video_path", "chunks_size")]
+        return digest([features, settings])
+
+
+@dataclass(frozen=True, eq=False)
+class TaskUsage:
+    """Which entries of the table of tasks an episode's rows may point to, told without reading the rows."""
+
+    tasks: Mapping[int, str]
+    entries: Sequence[EpisodeRow]
+
+    def signature(self, entries: Sequence[EpisodeRow]) -> list[object]:
+        """JSON values that change with the tasks of these episodes, and not when new episodes bring new tasks."""
+        if not all(entry.tasks for entry in entries):
+            return [self._digest_of_all]
+        texts = sorted({text for entry in entries for text in entry.tasks})
+        return [self._digest_of_unlisted, *([text, self._indices.get(text)] for text in texts)]
+
+    @functools.cached_property
+    def _indices(self) -> dict[str, list[int]]:
+        indices = collections.defaultdict(list)
+        for index, text in self.tasks.items():
+            indices[text].append(index)
+        return indices
+
+    @functools.cached_property
+    def _digest_of_all(self) -> str:
+        return digest(list(self.tasks.items()))
+
+    @functools.cached_property
+    def _digest_of_unlisted(self) -> str:
+        """A task that no episode lists, as after its text was edited in the table of tasks alone, may be anyone's."""
+        listed = {text for entry in self.entries for text in entry.tasks}
+        return digest([[index, text] for index, text in self.tasks.items() if text not in listed])
 
 
 def read_description(root: Location) -> Description:
-    info = read_json(root / INFO_NAME)
-    if (version := info.get("codebase_version")) not in VERSIONS:
+    """info.json and the table of tasks of the dataset in `root`."""
+    path = root / INFO_NAME
+    info = read_json(path)
+    version = info.get("codebase_version")
+    if version not in VERSIONS:
         raise DataError(
-            f"{root / INFO_NAME} has codebase_version {version!r}; {', '.join(VERSIONS)} are read. "
+            f"{path} has codebase_version {version!r}; {', '.join(VERSIONS)} are read. "
             "Convert the dataset with LeRobot's own script."
         )
-    if not (isinstance(fps := info.get("fps"), int | float) and 0.001 <= fps <= 10_000):
-        raise DataError(f"{root / INFO_NAME} needs an fps from 0.001 to 10000; found {fps!r}. Mend it.")
-    features = {name: Feature.from_entry(name, entry) for name, entry in info["features"].items()}
+    fps = info.get("fps")
+    if not (isinstance(fps, int | float) and 0.001 <= fps <= 10_000):
+        raise DataError(f"{path} needs an fps from 0.001 to 10000; found {fps!r}. Fix it.")
+    try:
+        features = {name: Feature.from_entry(name, entry) for name, entry in info["features"].items()}
+    except DataError as error:
+        raise DataError(f"{path}: {error}. Fix it.") from None
+    for name in REQUIRED_FEATURES:
+        if name not in features:
+            raise DataError(f"{path} does not describe a LeRobot dataset: it has no feature {name!r}. Restore it.")
     if version == "v3.0":
-        with opened(root / "meta/tasks.parquet") as file:
-            table = file.read()
-        # The text is pandas' index, which has no name in files of the first releases.
-        texts = table[
-            next(name for name in ("task", *table.column_names) if name in set(table.column_names) - {"task_index"})
-        ]
-        pairs = list(zip(table["task_index"].to_pylist(), texts.cast("large_binary").to_pylist(), strict=True))
-        tasks = {number: (text or b"").decode(errors="replace") for number, text in pairs}
+        tasks = _parquet_tasks(root / "meta/tasks.parquet")
     else:
-        tasks = {int(line["task_index"]): str(line["task"]) for line in _lines(root / "meta/tasks.jsonl")}
-    return Description(root, info, exact_rate(info["fps"]), features, dict(sorted(tasks.items())))
+        tasks = {int(line["task_index"]): str(line["task"]) for line in _json_lines(root / "meta/tasks.jsonl")}
+    return Description(root, info, exact_rate(fps), features, dict(sorted(tasks.items())))
 
 
 def read_entries(description: Description) -> list[EpisodeRow]:
+    """The table of episodes, sorted by `episode_index`."""
     if description.version == "v3.0":
         lines = _episode_rows(description.root, lambda name: not name.startswith("stats/"))
     else:
-        lines = _lines(description.root / "meta/episodes.jsonl")
+        lines = _json_lines(description.root / "meta/episodes.jsonl")
     entries = [EpisodeRow(int(line["episode_index"]), int(line["length"]), line) for line in lines]
     return sorted(entries, key=lambda entry: entry.index)
 
 
 def read_camera_statistics(description: Description) -> dict[int, dict[str, Any]]:
-    """By episode, then by camera. Version 2.0 has none."""
+    """The stored statistics of the cameras, by `episode_index` and then by camera. Version 2.0 has none."""
     root = description.root
     cameras = [name for name, feature in description.features.items() if feature.is_camera]
     if description.version != "v3.0":
         path = root / "meta/episodes_stats.jsonl"
-        lines = _lines(path) if path.exists() else ()
+        lines = _json_lines(path) if path.exists() else ()
         return {line["episode_index"]: {name: line["stats"].get(name, {}) for name in cameras} for line in lines}
-    found: dict[int, dict[str, Any]] = {}
+    found = {}
     prefixes = ("episode_index", *(f"stats/{name}/" for name in cameras))
     for row in _episode_rows(root, lambda name: name.startswith(prefixes)):
-        tables: dict[str, Any] = {name: {} for name in cameras}
-        found[row.pop("episode_index")] = tables
+        by_camera: dict[str, Any] = {name: {} for name in cameras}
         for key, value in row.items():
             camera, _, statistic = key.removeprefix("stats/").rpartition("/")
-            tables.get(camera, {})[statistic] = value
+            if camera in by_camera:
+                by_camera[camera][statistic] = value
+        found[row["episode_index"]] = by_camera
     return found
 
 
-def _episode_rows(root: Location, wanted: Any) -> Iterator[dict[str, Any]]:
+def _parquet_tasks(path: Location) -> dict[int, str]:
+    with open_parquet(PinnedFile(path)) as parquet:
+        table = parquet.read()
+    # The text is pandas' index, which has no name in files of the first releases.
+    others = [name for name in table.column_names if name != "task_index"]
+    texts = table["task" if "task" in others else others[0]].cast("large_binary").to_pylist()
+    indices = table["task_index"].to_pylist()
+    return {index: (text or b"").decode(errors="replace") for index, text in zip(indices, texts, strict=True)}
+
+
+def _episode_rows(root: Location, is_wanted: Callable[[str], bool]) -> Iterator[dict[str, Any]]:
+    """The rows of version 3.0's table of episodes, with only the wanted columns."""
     for chunk in subfolders(root / "meta/episodes"):
-        for name in names_in(chunk):
-            if name.endswith(".parquet"):
-                with opened(chunk / name) as file:
-                    rows = file.read(list(filter(wanted, file.schema_arrow.names)), use_threads=False).to_pylist()
+        for path in children(chunk):
+            if path.name.endswith(".parquet"):
+                with open_parquet(PinnedFile(path)) as parquet:
+                    names = list(filter(is_wanted, parquet.schema_arrow.names))
+                    rows = parquet.read(names, use_threads=False).to_pylist()
                 yield from rows
 
 
-def _lines(path: Location) -> Iterator[dict[str, Any]]:
+def _json_lines(path: Location) -> Iterator[dict[str, Any]]:
     for number, line in enumerate(read_whole(path).splitlines(), 1):
         if line.strip():
             yield parse_json(line, f"{path}, line {number},")

@@ -1,27 +1,32 @@
-"""A LeRobot dataset's folder, as splits of shards."""
+"""Opening a LeRobot dataset's folder, as splits of shards."""
 
+import functools
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.schema import Schema, TextSpec
 from rlds_bridge.core.tree import nested
 from rlds_bridge.formats.lerobot.features import plain_rate
-from rlds_bridge.formats.lerobot.metadata import INFO_NAME, Description, EpisodeRow, read_description, read_entries
+from rlds_bridge.formats.lerobot.metadata import Description, EpisodeRow, TaskUsage, read_description, read_entries
 from rlds_bridge.formats.lerobot.metadata_check import MetadataCheck
 from rlds_bridge.formats.lerobot.naming import metadata_specs
+from rlds_bridge.formats.lerobot.row_groups import RowReader
 from rlds_bridge.formats.lerobot.shard import ParquetShard
 from rlds_bridge.formats.mp4.video import Video
 from rlds_bridge.formats.reader import DatasetReader, ListedEpisode, ReadOptions, Shard
-from rlds_bridge.storage.cache import digest
 from rlds_bridge.storage.files import Location
+from rlds_bridge.storage.pinned import PinnedFile
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class LeRobotReader(DatasetReader):
-    description: Description = field(kw_only=True)
-    entries: Sequence[EpisodeRow] = field(kw_only=True)
+    """An opened LeRobot dataset, with its own metadata beside what every format has."""
+
+    description: Description
+    entries: Sequence[EpisodeRow]
+    """The table of episodes, in the order of their numbers."""
 
     def listed_episodes(self) -> list[ListedEpisode]:
         return [ListedEpisode(entry.length, entry.tasks) for entry in self.entries]
@@ -30,52 +35,70 @@ class LeRobotReader(DatasetReader):
 def open_reader(root: Location, options: ReadOptions) -> LeRobotReader:
     """The dataset in this folder."""
     try:
-        stated = read_description(root)
-        entries = read_entries(stated)
-        stated.features["episode_index"], stated.features["task_index"]  # every reader needs these
-        survey = MetadataCheck(stated, entries, options.episodes)
-        folder = _folder(survey, entries, options.trust_files)
-    except DataError as error:
-        raise DataError(str(error) if str(root) in str(error) else f"{root / INFO_NAME}: {error}. Mend it.") from None
+        return _open(root, options)
+    except DataError:
+        raise
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, StopIteration) as error:
         raise DataError(f"{root / 'meta'} does not describe a LeRobot dataset ({error!r}). Restore it.") from None
-    return folder
 
 
-def _folder(survey: MetadataCheck, entries: Sequence[EpisodeRow], lenient: bool) -> LeRobotReader:
-    description = survey.description
-    root = description.root
-    videos = dict[str, Video]()
-    listed = entries[-1].index + 1 if entries else 0
-
-    def video(entry: EpisodeRow, camera: str) -> Video:
-        if (name := description.file(entry, camera)) not in videos:
-            videos[name] = Video(root / name, description.features[camera].depth_scale)
-        return videos[name]
-
-    splits: dict[str, tuple[Shard, ...]] = {}
-    for split, span in survey.splits.items():
-        shards = []
-        first = span.start
-        for name, group in itertools.groupby(entries[span.start : span.stop], description.file):
-            own = list(group)
-            cameras = [{camera: video(entry, camera) for camera in description.videos} for entry in own]
-            shards.append(ParquetShard(root / name, first, len(own), description, own, cameras, listed, lenient))
-            first += len(own)
-        splits[split] = tuple(shards)
-    steps = nested({**{name: feature.spec for name, feature in description.features.items()}, "task": TextSpec()})
+def _open(root: Location, options: ReadOptions) -> LeRobotReader:
+    stated = read_description(root)
+    entries = read_entries(stated)
+    check = MetadataCheck(stated, entries, options.episodes)
+    description = check.description
+    specs = {name: feature.spec for name, feature in description.features.items()}
     return LeRobotReader(
-        root,
-        root.resolve().name if root.name == ".." else root.name,
-        f"lerobot-{description.version}",
-        Schema(steps, metadata_specs(entries)),
-        splits,
+        path=root,
+        name=root.resolve().name if root.name == ".." else root.name,
+        format=f"lerobot-{description.version}",
+        schema=Schema(nested({**specs, "task": TextSpec()}), metadata_specs(entries)),
+        splits=_shards(description, entries, check.splits, options.trust_files),
         rate=plain_rate(description.fps),
         robot=description.info.get("robot_type"),
         ends_with_observation=False,
         state_key="observation/state",
-        signature=digest((description.info, description.tasks, entries)),
-        problems=survey.faults,
+        signature=description.signature(),
+        problems=check.problems,
         description=description,
         entries=entries,
     )
+
+
+def _shards(
+    description: Description, entries: Sequence[EpisodeRow], splits: dict[str, range], trust_files: bool
+) -> dict[str, tuple[Shard, ...]]:
+    """Each split's shards. Those that share a file share the one object that pins and caches it."""
+
+    @functools.cache
+    def video(name: str, camera: str) -> Video:
+        return Video(description.root / name, description.features[camera].depth_scale)
+
+    @functools.cache
+    def rows(name: str) -> RowReader:
+        return RowReader(PinnedFile(description.root / name), description.features)
+
+    def videos(entry: EpisodeRow) -> dict[str, Video]:
+        return {camera: video(description.file(entry, camera), camera) for camera in description.videos}
+
+    task_usage = TaskUsage(description.tasks, entries)
+    shards: dict[str, list[Shard]] = {split: [] for split in splits}
+    for split, span in splits.items():
+        first = span.start
+        for name, group in itertools.groupby(entries[span.start : span.stop], description.file):
+            own = list(group)
+            shard = ParquetShard(
+                path=rows(name).file.path,
+                first=first,
+                count=len(own),
+                description=description,
+                rows=rows(name),
+                entries=own,
+                cameras=[videos(entry) for entry in own],
+                task_usage=task_usage,
+                end_index=entries[-1].index + 1,
+                trust_files=trust_files,
+            )
+            shards[split].append(shard)
+            first += len(own)
+    return {split: tuple(own) for split, own in shards.items()}

@@ -1,24 +1,33 @@
-"""Frames from packets. No file stays open and no decoder has threads, so all of it survives a fork."""
+"""Decoding video packets. No file stays open and no decoder has threads, so all of it survives a fork."""
 
 import contextlib
 import io
+import math
+import os
+import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import av
+import cachetools
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.formats.mp4.joining import describing
+from rlds_bridge.formats.mp4.track import frame_size
 
-# Later releases of PyAV convert colours in a thread per core, which every worker would do at once.
-ONE_THREAD: dict[str, Any] = {"threads": 1} if "int threads" in (VideoReformatter.reformat.__doc__ or "") else {}
-_KINDS_KEPT = 16
-_idle: dict[bytes, list["_Decoder"]] = {}
+# From version 17 on, PyAV converts colours in a thread per core, which every worker would do at once.
+ONE_THREAD: dict[str, Any] = {"threads": 1} if int(av.__version__.partition(".")[0]) >= 17 else {}
+_POOLED_PIXELS = 2**25  # in one frame of each kind of video: a hundred kinds at 640 by 480
+_LEAST_PIXELS = 2**16  # what a decoder costs however small its frames are
+_pools_lock = threading.Lock()
+os.register_at_fork(before=_pools_lock.acquire, after_in_parent=_pools_lock.release, after_in_child=_pools_lock.release)
 
 
 class _Decoder:
+    """FFmpeg's decoder and colour converter for the videos that have one sample entry."""
+
     def __init__(self, entry: bytes) -> None:
         with av.open(io.BytesIO(describing(entry)), format="mp4") as container:
             described = container.streams.video[0].codec_context
@@ -37,7 +46,7 @@ def decode(
     """The `wanted` frames, in order, from packets that start at a keyframe. Both come with their frame's number."""
     left = set(wanted)
     try:
-        with _borrowed(entry) as decoder:
+        with _pool(entry).borrow() as decoder:
             for frame in _frames(decoder.context, packets):
                 if frame.pts in left:
                     left.remove(frame.pts)
@@ -58,17 +67,30 @@ def _frames(context: Any, packets: Iterable[tuple[int, bytes]]) -> Iterator[Any]
     yield from context.decode(None)
 
 
-@contextlib.contextmanager
-def _borrowed(entry: bytes) -> Iterator[_Decoder]:
-    """Opening a decoder takes longer than decoding a frame."""
-    try:
-        decoder = _idle[entry].pop()
-    except (KeyError, IndexError):
-        decoder = _Decoder(entry)
-    try:
-        yield decoder
-    finally:
-        decoder.context.flush_buffers()
-        if len(_idle) > _KINDS_KEPT:
-            _idle.clear()
-        _idle.setdefault(entry, []).append(decoder)
+class _DecoderPool:
+    """The idle decoders of one sample entry: as many as were ever at work at once.
+
+    Opening a decoder takes longer than decoding a frame.
+    """
+
+    def __init__(self, entry: bytes) -> None:
+        self.cost = max(math.prod(frame_size(entry)), _LEAST_PIXELS)
+        self._entry = entry
+        self._idle: list[_Decoder] = []
+
+    @contextlib.contextmanager
+    def borrow(self) -> Iterator[_Decoder]:
+        try:
+            decoder = self._idle.pop()
+        except IndexError:
+            decoder = _Decoder(self._entry)
+        try:
+            yield decoder
+        finally:
+            decoder.context.flush_buffers()
+            self._idle.append(decoder)
+
+
+@cachetools.cached(cachetools.LRUCache(_POOLED_PIXELS, lambda pool: pool.cost), lock=_pools_lock)
+def _pool(entry: bytes) -> _DecoderPool:
+    return _DecoderPool(entry)

@@ -111,7 +111,7 @@ def decode_run(
 
 @cachetools.cached(cachetools.LRUCache(_CACHED_FRAMES, lambda track: len(track.frames)), lock=threading.Lock())
 def _cached_track(video: Video) -> Track:
-    video.file.status  # noqa: B018  pinned first, so that the table is never older than the pin
-    track = read_track(video.path)
+    with video.file.unchanged():
+        track = read_track(video.path)
     limits.check_pixels(*track.size)
     return track

@@ -14,21 +14,21 @@ from rlds_bridge.formats.rlds.shard import TFRecordShard
 
 
 class ArrayRecordShard(TFRecordShard):
+    """A shard whose tf.Examples are in an ArrayRecord, which the package `array-record` reads."""
+
     def record(self, number: int) -> Record:
-        with self._opened() as reader:
+        with self.file.unchanged(), self._opened() as reader:
             if number >= reader.num_records():
                 raise DataError(f"dataset_info.json lists {self.count} records, found {reader.num_records()}")
             (data,) = reader.read([number])
         return Record(data, google_crc32c.value(data), MemorySource(data), 0)
 
     def unlisted_records(self) -> str | None:
-        with self._opened() as reader:
+        with self.file.unchanged(), self._opened() as reader:
             found = reader.num_records()
-        return (
-            f"{self.path} holds {found} records, and dataset_info.json lists {self.count}"
-            if found > self.count
-            else None
-        )
+        if found <= self.count:
+            return None
+        return f"{self.path} holds {found} records, and dataset_info.json lists {self.count}"
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[Any]:

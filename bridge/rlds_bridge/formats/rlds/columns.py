@@ -21,6 +21,7 @@ class Column(Leaf):
 
     @property
     def kind(self) -> Kind:
+        """The kind of list that holds the values."""
         if self.encoded or self.spec.dtype == "string":
             return Kind.BYTES
         return Kind.FLOATS if self.spec.dtype.startswith("float") else Kind.INTEGERS
@@ -36,6 +37,7 @@ class Column(Leaf):
         return (f"{self.key}/value", f"{self.key}/shape") if self.stores_shape else (self.key,)
 
     def values_key(self, stem: str) -> str:
+        """The key of the feature that holds the values under one of `stems`."""
         return f"{stem}/ragged_flat_values" if len(self.lengths) > 1 else stem
 
     def row_keys(self, stem: str) -> list[str]:

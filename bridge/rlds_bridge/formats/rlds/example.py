@@ -7,14 +7,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rlds_bridge.core import varint
+from rlds_bridge.core import limits, varint
 from rlds_bridge.core.errors import DataError
 
-MAX_BYTES = 2**31 - 1  # protobuf refuses a longer message
+MAX_BYTES = limits.RECORD_BYTES
 _VARINT = 0
 _FIXED64 = 1
 _DELIMITED = 2
 _FIXED32 = 5
+_MAP_KEY = 1  # the field numbers in an entry of the map of features
+_MAP_VALUE = 2
 _MALFORMED = "the record is not a well-formed tf.Example"
 
 
@@ -43,9 +45,9 @@ def scan(record: bytes) -> dict[str, FeatureRange]:
             key = ""
             feature = FeatureRange()
             for number, low, high in _fields(record, *entry):
-                if number == 1:
+                if number == _MAP_KEY:
                     key = record[low:high].decode(errors="replace")
-                elif number == 2:
+                elif number == _MAP_VALUE:
                     for kind, first, last in _fields(record, low, high):
                         if Kind.BYTES <= kind <= Kind.INTEGERS:
                             feature = FeatureRange(Kind(kind), first, last)
@@ -60,10 +62,12 @@ def ranges(record: bytes, feature: FeatureRange) -> tuple[NDArray[np.int64], NDA
 
 
 def strings(record: bytes, feature: FeatureRange) -> list[bytes]:
+    """The values of a list of byte strings."""
     return [record[start:end] for start, end in _first_fields(record, feature.start, feature.end)]
 
 
 def numbers(record: bytes, feature: FeatureRange) -> NDArray[np.float32] | NDArray[np.int64]:
+    """The values of a list of floats or of integers."""
     packed = b"".join(strings(record, feature))  # unpacked numbers are runs of one
     if feature.kind != Kind.FLOATS:
         return varint.decode(packed)
@@ -94,11 +98,12 @@ def rekeyed(record: bytes, keys: Mapping[str, str | None]) -> list[bytes]:
 
 def _entry_head(key: str, list_head: bytes, size: int) -> bytes:
     name = key.encode()
-    head = tag(1, len(name)) + name + tag(2, len(list_head) + size) + list_head
+    head = tag(_MAP_KEY, len(name)) + name + tag(_MAP_VALUE, len(list_head) + size) + list_head
     return tag(1, len(head) + size) + head
 
 
 def _first_fields(record: bytes, start: int, end: int) -> list[tuple[int, int]]:
+    """The range of each value of field 1, which is the only field of an Example, of its Features and of a list."""
     return [(low, high) for number, low, high in _fields(record, start, end) if number == 1]
 
 

@@ -14,6 +14,7 @@ _PACKAGE = "tensorflow_datasets.core.features"
 
 
 def read_schema(folder: Location) -> Schema:
+    """The schema in a folder's features.json."""
     path = folder / FILE_NAME
     content = read_json(path)
     try:
@@ -24,12 +25,13 @@ def read_schema(folder: Location) -> Schema:
             content = _tfds_json(tfds.features.FeatureConnector.from_json(content))
         return schema_from_json(content)
     except DataError as error:
-        raise DataError(f"{path}: {error}") from None
+        raise error.at(path) from None
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
         raise DataError(f"{path} is not a TFDS feature description ({error!r}). Restore it.") from None
 
 
 def schema_from_json(content: Mapping[str, Any]) -> Schema:
+    """The schema that the content of a features.json describes."""
     top = spec_from_json(content)
     steps = top.get("steps") if isinstance(top, Mapping) else None
     if not (isinstance(top, Mapping) and isinstance(steps, SequenceSpec) and isinstance(steps.item, Mapping)):
@@ -39,12 +41,14 @@ def schema_from_json(content: Mapping[str, Any]) -> Schema:
 
 
 def schema_to_json(schema: Schema) -> dict[str, Any]:
+    """The content of features.json for a schema."""
     content = spec_to_json({**schema.metadata, "steps": SequenceSpec(schema.steps)})
     content["featuresDict"]["features"]["steps"]["pythonClassName"] = f"{_PACKAGE}.dataset_feature.Dataset"
     return content
 
 
 def spec_from_tfds(feature: Any) -> Spec:
+    """The spec of a `tfds.features` object."""
     return spec_from_json(_tfds_json(feature))
 
 
@@ -55,6 +59,7 @@ def _tfds_json(feature: Any) -> dict[str, Any]:
 
 
 def spec_from_json(node: Mapping[str, Any], path: str = "", depth: int = 0) -> Spec:
+    """The spec that one node of features.json describes. `path` and `depth` say where the node is."""
     if depth > limits.SCHEMA_DEPTH:
         raise DataError(f"the schema is nested past the limit of {limits.SCHEMA_DEPTH} levels.")
     doc = node.get("description", "")
@@ -88,6 +93,7 @@ def spec_from_json(node: Mapping[str, Any], path: str = "", depth: int = 0) -> S
 
 
 def spec_to_json(spec: Spec) -> dict[str, Any]:
+    """One spec as a node of features.json."""
     body: dict[str, Any]
     if isinstance(spec, Mapping):
         name = "features_dict.FeaturesDict"
@@ -111,10 +117,12 @@ def spec_to_json(spec: Spec) -> dict[str, Any]:
         body = {"shape": _dimensions(spec.shape), "dtype": spec.dtype, "encodingFormat": spec.format}
     else:
         raise ConfigError(f"A schema holds dicts, TensorSpec, TextSpec, ImageSpec or SequenceSpec; found {spec!r}.")
-    if getattr(spec, "optional", False):
+    if isinstance(spec, TensorSpec) and spec.optional:
         body["optional"] = True
-    doc = getattr(spec, "doc", "")
-    return {"pythonClassName": f"{_PACKAGE}.{name}", kind: body, **({"description": doc} if doc else {})}
+    node = {"pythonClassName": f"{_PACKAGE}.{name}", kind: body}
+    if not isinstance(spec, Mapping) and spec.doc:
+        node["description"] = spec.doc
+    return node
 
 
 def _shape(body: Mapping[str, Any]) -> Shape:

@@ -17,7 +17,7 @@ from rlds_bridge.storage.templates import file_name
 INFO_NAME = "dataset_info.json"
 GROWING_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_INDEX}"  # names no total, so shards can be added
 _DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
-_KINDS = {"tfrecord": TFRecordShard, "array_record": ArrayRecordShard}
+_SHARD_TYPES = {"tfrecord": TFRecordShard, "array_record": ArrayRecordShard}
 VERSION = re.compile(r"\d+\.\d+\.\d+")
 
 
@@ -28,43 +28,50 @@ def newest_version(folder: Location) -> Location | None:
 
 
 def open_reader(folder: Location, options: ReadOptions = ReadOptions()) -> DatasetReader:  # noqa: B008
+    """The dataset in this version folder. RLDS metadata has nothing that `options` would change."""
     info = read_json(folder / INFO_NAME)
-    if not (kind := _KINDS.get(file_format := str(info.get("fileFormat") or "tfrecord"))):
+    file_format = str(info.get("fileFormat") or "tfrecord")
+    if file_format not in _SHARD_TYPES:
         raise DataError(
-            f"{folder} is stored as {file_format}, and only {' and '.join(_KINDS)} are read. Convert it with "
+            f"{folder} is stored as {file_format}, and only {' and '.join(_SHARD_TYPES)} are read. Convert it with "
             "`tfds convert_format --out_file_format=tfrecord`."
         )
-    splits: dict[str, tuple[Shard, ...]] = {}
-    first = 0
     try:
-        for split in info.get("splits", []):
-            counts = [int(count) for count in split.get("shardLengths", [])]
-            if min(counts, default=0) < 0 or first + sum(counts) > limits.EPISODES:
-                raise DataError(
-                    f"it lists {sum(counts)} episodes, and from 0 to the limit of {limits.EPISODES} are read"
-                )
-            shards: list[Shard] = []
-            for number, count in enumerate(counts):
-                shards.append(
-                    kind(folder / shard_name(info["name"], split, number, len(counts), file_format), first, count)
-                )
-                first += count
-            splits[str(split["name"])] = tuple(shards)
         name = str(info["name"])
+        splits = _splits(folder, info, file_format)
     except (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
         raise DataError(f"{folder / INFO_NAME} is not a TFDS description ({error!r}). Restore it.") from None
-    notes = read_recording_info(folder)
-    about: dict[str, Any] = (
-        {
-            "rate": notes.rate,
-            "robot": notes.robot,
-            "ends_with_observation": not notes.lerobot,
-            "state_key": "observation/state" if notes.lerobot else None,
-        }
-        if notes
-        else {"catalogue_name": name}
+    schema = read_schema(folder)
+    recording = read_recording_info(folder)
+    if recording is None:
+        return DatasetReader(folder, name, "rlds", schema, splits, catalogue_name=name)
+    return DatasetReader(
+        folder,
+        name,
+        "rlds",
+        schema,
+        splits,
+        rate=recording.rate,
+        robot=recording.robot,
+        ends_with_observation=not recording.lerobot,
+        state_key="observation/state" if recording.lerobot else None,
     )
-    return DatasetReader(folder, name, "rlds", read_schema(folder), splits, **about)
+
+
+def _splits(folder: Location, info: Mapping[str, Any], file_format: str) -> dict[str, tuple[Shard, ...]]:
+    splits = {}
+    first = 0
+    for split in info.get("splits", []):
+        counts = [int(count) for count in split.get("shardLengths", [])]
+        if min(counts, default=0) < 0 or first + sum(counts) > limits.EPISODES:
+            raise DataError(f"it lists {sum(counts)} episodes, and from 0 to the limit of {limits.EPISODES} are read")
+        shards: list[Shard] = []
+        for number, count in enumerate(counts):
+            path = folder / shard_name(info["name"], split, number, len(counts), file_format)
+            shards.append(_SHARD_TYPES[file_format](path, first, count))
+            first += count
+        splits[str(split["name"])] = tuple(shards)
+    return splits
 
 
 def shard_name(dataset: str, split: Mapping[str, Any], number: int, total: int, file_format: str = "tfrecord") -> str:

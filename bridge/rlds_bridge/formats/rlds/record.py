@@ -12,7 +12,7 @@ from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.frames import ByteSource, EncodedFrames, Frames, object_array
 from rlds_bridge.core.lazy_tensor import LazyTensor, is_large
-from rlds_bridge.core.schema import ImageSpec, LeafSpec, Schema, TensorSpec, map_schema
+from rlds_bridge.core.schema import ImageSpec, LeafSpec, Schema, TensorSpec, map_schema, value_count
 from rlds_bridge.core.tree import leaves
 from rlds_bridge.formats.rlds import example
 from rlds_bridge.formats.rlds.columns import Column, columns
@@ -25,12 +25,13 @@ class Record:
     def __init__(self, data: bytes, checksum: int, source: ByteSource, offset: int) -> None:
         self.data = data
         self.checksum = checksum
-        self.source = source
-        self._base = offset
+        self._source = source
+        self._offset = offset
         self._features = example.scan(self.data)
 
     def episode(self, schema: Schema) -> Episode:
-        values = map_schema(lambda leaf: self.value(Column.of(leaf)), schema)
+        """The values that `schema` lists. Raises a `DataError` if the record does not match it."""
+        values = map_schema(lambda leaf: self._value(Column.of(leaf)), schema)
         episode = Episode(values.pop("steps"), values)
         count = len(episode)
         for key, leaf in leaves(episode.steps):
@@ -38,7 +39,8 @@ class Record:
                 raise DataError(f"'steps/{key}' has {len(leaf)} steps where other keys have {count}")
         return episode
 
-    def value(self, column: Column) -> Any:
+    def _value(self, column: Column) -> Any:
+        """One column's values, nested as its sequences are."""
         try:
             return self._nest(column, self._items(column))
         except ValueError as error:
@@ -52,11 +54,11 @@ class Record:
         spec: LeafSpec
         if values.dtype == object:
             spec = ImageSpec((None, None, None))
-        elif values.dtype == column.spec.dtype and values[0].size == math.prod(size or 0 for size in column.spec.shape):
+        elif values.dtype == column.spec.dtype and values[0].size == value_count(column.spec.shape):
             spec = replace(column.spec, shape=values.shape[1:])
         else:
             return None
-        stored = self.value(column)
+        stored = self._value(column)
         steps = {_content(item): t for t, item in enumerate(stored)}
         rows = [steps.get(_content(item)) for item in values]
         located = self._step_ranges(column, spec)
@@ -68,8 +70,8 @@ class Record:
         """Each step's value as one range of the file. None if the values do not divide so."""
         offsets, sizes = example.ranges(self.data, self._feature(column.key, column.kind))
         if column.kind == Kind.BYTES:
-            return EncodedFrames(spec, self.source, offsets + self._base, sizes)
-        per_step = math.prod(size or 0 for size in spec.shape)
+            return EncodedFrames(spec, self._source, offsets + self._offset, sizes)
+        per_step = value_count(spec.shape)
         if len(offsets) != 1 or not per_step:
             return None
         packed = memoryview(self.data)[offsets[0] : offsets[0] + sizes[0]]
@@ -80,7 +82,7 @@ class Record:
         if not len(ends) or ends[-1] != len(packed):
             return None
         sizes = np.diff(ends, prepend=0)
-        return EncodedFrames(spec, self.source, self._base + offsets[0] + ends - sizes, sizes)
+        return EncodedFrames(spec, self._source, self._offset + offsets[0] + ends - sizes, sizes)
 
     def _lazy_tensor(self, column: Column, spec: TensorSpec) -> LazyTensor | None:
         """The column left in the file, if it has one large tensor a step."""
@@ -90,7 +92,7 @@ class Record:
         if steps is None:
             return None
         if len(steps):  # a schema that does not fit the data shows at once
-            start = steps.offsets[0] - self._base
+            start = steps.offsets[0] - self._offset
             codecs.decode(spec, self.data[start : start + steps.sizes[0]])
         return LazyTensor.of(steps)
 
@@ -114,7 +116,7 @@ class Record:
         feature = self._feature(key, column.kind)
         if isinstance(spec, ImageSpec):
             offsets, sizes = example.ranges(self.data, feature)
-            return EncodedFrames(spec, self.source, offsets + self._base, sizes)
+            return EncodedFrames(spec, self._source, offsets + self._offset, sizes)
         if (lazy := self._lazy_tensor(column, spec)) is not None:
             return lazy
         if column.encoded:
@@ -140,6 +142,7 @@ class Record:
         return np.array(tensors, spec.dtype).reshape(len(blobs), *spec.shape)
 
     def _nest(self, column: Column, items: Any) -> Any:
+        """Group a column's values into its sequences, from the innermost outwards."""
         if not column.lengths:
             if len(items) != 1:
                 raise DataError(f"expected one value, found {len(items)}")

@@ -5,55 +5,59 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from rlds_bridge.core.errors import DataError
+from rlds_bridge.core.errors import DataChangedError, DataError
 from rlds_bridge.core.schema import Schema
 from rlds_bridge.formats.reader import Shard, StoredEpisode
 from rlds_bridge.formats.rlds import tfrecord
 from rlds_bridge.formats.rlds.record import Record
-from rlds_bridge.storage.files import check_present, size_of
 
 
 @dataclass(frozen=True, eq=False)
 class TFRecordShard(Shard):
+    """A file of TFRecords, each of which is one episode as a tf.Example."""
+
     _spans: dict[int, tfrecord.Span] = field(default_factory=dict, repr=False)
-    """Of the first so many records. Threads may add the same one twice."""
+    """Where each record lies, for as many as were walked over. Threads may add the same one twice."""
 
-    def check(self, numbers: Sequence[int] | None = None) -> None:
+    def check(self, records: Sequence[int] | None = None) -> None:
         if self.count:
-            check_present(self.path, f"{self.path} (records 0 to {self.count - 1})", "dataset_info.json")
+            self.file.check_present(f"{self.path} (records 0 to {self.count - 1})")
 
-    def read(self, number: int, schema: Schema) -> StoredEpisode:
+    def read(self, record: int, schema: Schema) -> StoredEpisode:
         if not self._spans:
             self.check()
         try:
-            record = self.record(number)
-            return StoredEpisode(record.episode(schema), record.checksum, functools.partial(record.locate, schema))
+            stored = self.record(record)
+            return StoredEpisode(stored.episode(schema), stored.checksum, functools.partial(stored.locate, schema))
+        except DataChangedError:
+            raise
         except DataError as error:
-            raise DataError(f"{self.where(number)}: {error}. Download or restore the file again.") from None
+            raise DataError(f"{self.where(record)}: {error}. Download or restore the file again.") from None
 
     def record(self, number: int) -> Record:
-        self.file.status  # noqa: B018  pinned first, so that the offsets are never older than the pin
-        span = self._locate(number)
-        return Record(*tfrecord.read(self.path, span), self.file, span.offset)
+        """One record's bytes, checked against their checksum."""
+        with self.file.unchanged():
+            span = self._span(number)
+            payload, checksum = tfrecord.read(self.path, span)
+        if number == self.count - 1 and (unlisted := self.unlisted_records()):
+            warnings.warn(f"{unlisted}. Only those are read, as in TFDS.", stacklevel=2)
+        return Record(payload, checksum, self.file, span.offset)
 
     def unlisted_records(self) -> str | None:
-        left = size_of(self.path) - self._locate(self.count - 1).end
-        return (
-            f"{self.path} holds {left} bytes beyond the {self.count} records that dataset_info.json lists"
-            if left
-            else None
-        )
+        with self.file.unchanged():
+            left = self.file.size - self._span(self.count - 1).end
+        if not left:
+            return None
+        return f"{self.path} holds {left} bytes beyond the {self.count} records that dataset_info.json lists"
 
-    def _locate(self, number: int) -> tfrecord.Span:
-        total = size_of(self.path) if number not in self._spans else 0
-        for at in range(len(self._spans), number + 1):
-            position = self._spans[at - 1].end if at else 0
-            if position >= total:
-                raise DataError(f"the file is truncated: dataset_info.json lists {self.count} records, found {at}")
+    def _span(self, number: int) -> tfrecord.Span:
+        """Where a record lies, found by walking the headers before it."""
+        for walked in range(len(self._spans), number + 1):
+            position = self._spans[walked - 1].end if walked else 0
+            if position >= self.file.size:
+                raise DataError(f"the file is truncated: dataset_info.json lists {self.count} records, found {walked}")
             try:
-                self._spans[at] = tfrecord.span_at(self.path, position, total)
+                self._spans[walked] = tfrecord.span_at(self.path, position, self.file.size)
             except DataError as error:
-                raise DataError(f"at record {at}, {error}") from None
-            if at + 1 == self.count and (unlisted_records := self.unlisted_records()):
-                warnings.warn(f"{unlisted_records}. Only those are read, as in TFDS.", stacklevel=2)
+                raise DataError(f"at record {walked}, {error}") from None
         return self._spans[number]

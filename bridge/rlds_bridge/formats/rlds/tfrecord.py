@@ -27,23 +27,27 @@ class Span(NamedTuple):
 
     @property
     def end(self) -> int:
+        """Where the next record starts."""
         return self.offset + self.size + _FOOTER.size
 
 
 def _masked(crc: int) -> int:
+    """A checksum as TFRecord stores it."""
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def spans(path: Location) -> Iterator[Span]:
-    """Walk the headers. Raises at the first record that is cut short or whose header is damaged."""
+    """Each record's payload, from the headers. Raises at the first that is cut short or damaged."""
     total = size_of(path)
     position = 0
     while position < total:
-        yield (span := span_at(path, position, total))
+        span = span_at(path, position, total)
+        yield span
         position = span.end
 
 
 def span_at(path: Location, position: int, total: int) -> Span:
+    """The payload of the record whose header is at `position`, in a file of `total` bytes."""
     if total - position < _HEADER.size:
         raise Truncated(f"the file is truncated: it ends at byte {total}, inside the record's header")
     (header,) = read_ranges(path, [(position, _HEADER.size)])
@@ -68,7 +72,7 @@ def read(path: Location, span: Span) -> tuple[bytes, int]:
 
 
 def frame(size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """The bytes of one record, whose payload of `size` bytes arrives in pieces."""
+    """The bytes of one record, whose payload of `size` bytes arrives in chunks."""
     yield _HEADER.pack(size, _masked(google_crc32c.value(struct.pack("<Q", size))))
     crc = 0
     for chunk in chunks:
