@@ -12,6 +12,7 @@ from object_store import has_rclone, serving
 from rlds_bridge.core.errors import DataChangedError
 from rlds_bridge.formats.episodes import EpisodeSequence
 from rlds_bridge.formats.registry import open_checked
+from rlds_bridge.review.checks import check_episode
 from rlds_bridge.storage import remote
 from support.lerobot_sets import make
 
@@ -106,3 +107,13 @@ def test_a_file_of_the_same_size_and_a_removed_one(dataset):
     path.unlink()
     with refused():
         episodes[0]
+
+
+def test_writing_and_checking_do_not_take_it_for_damage(versions, tmp_path):
+    folder = shutil.copytree(versions / "old-rlds", tmp_path / "data")
+    episode = rb.open_dataset(folder)[0]
+    shutil.copytree(versions / "new-rlds", folder, dirs_exist_ok=True)
+    with refused():
+        rb.write_rlds(tmp_path / "copy", [episode], name="copy")
+    with refused():
+        check_episode(episode, None, None)

@@ -47,22 +47,22 @@ class LazyTensor(NDArrayOperatorsMixin, EncodedFrames):
         return cls(_StepMemory(stored), range(len(stored)))
 
     @property
-    def spec(self) -> LeafSpec:  # type: ignore[override]
+    def spec(self) -> LeafSpec:
         return self._memory.stored.spec
 
     @property
-    def source(self) -> ByteSource:  # type: ignore[override]
+    def source(self) -> ByteSource:
         """The file of the steps. After an edit no file holds them, and only `all_encoded` gives their bytes."""
         if any(map(self._memory.is_edited, self._rows)):
             return MemorySource(b"")
         return self._memory.stored.source
 
     @property
-    def offsets(self) -> NDArray[np.int64]:  # type: ignore[override]
+    def offsets(self) -> NDArray[np.int64]:
         return self._view(self._memory.stored.offsets)
 
     @property
-    def sizes(self) -> NDArray[np.int64]:  # type: ignore[override]
+    def sizes(self) -> NDArray[np.int64]:
         return self._view(self._memory.stored.sizes)
 
     @property

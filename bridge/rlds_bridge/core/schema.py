@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from rlds_bridge.core.errors import ConfigError
+from rlds_bridge.core.stable_ids import stable_id
 
 Shape: TypeAlias = tuple[int | None, ...]
 
@@ -22,6 +23,7 @@ _IMAGE_CHANNELS = {
 }
 
 
+@stable_id("tensor_spec")
 @dataclass(frozen=True)
 class TensorSpec:
     """The spec of an array of numbers or byte strings.
@@ -47,6 +49,7 @@ class TensorSpec:
             raise ConfigError(f"encoding must be 'none' or, for numbers, 'bytes' or 'zlib'; found {self.encoding!r}.")
 
 
+@stable_id("text_spec")
 @dataclass(frozen=True)
 class TextSpec(TensorSpec):
     """The spec of one UTF-8 string, which is read back as `bytes`, as in TFDS.
@@ -59,6 +62,7 @@ class TextSpec(TensorSpec):
     encoding: Literal["none"] = field(default="none", init=False, repr=False)
 
 
+@stable_id("image_spec")
 @dataclass(frozen=True)
 class ImageSpec:
     """The spec of an image.
@@ -82,6 +86,7 @@ class ImageSpec:
             )
 
 
+@stable_id("sequence_spec")
 @dataclass(frozen=True)
 class SequenceSpec:
     """The spec of a list.
@@ -99,6 +104,7 @@ LeafSpec: TypeAlias = TensorSpec | ImageSpec
 Spec: TypeAlias = LeafSpec | SequenceSpec | Mapping[str, Any]
 
 
+@stable_id("schema")
 @dataclass(frozen=True)
 class Schema:
     """What every episode of a dataset holds, as nested dicts of specs.

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.core.episode import Episode
-from rlds_bridge.core.errors import DataError
+from rlds_bridge.core.errors import DataChangedError, DataError
 from rlds_bridge.core.frames import Frames, is_images
 from rlds_bridge.core.language import find_instructions
 from rlds_bridge.core.lazy_tensor import LazyTensor
@@ -101,6 +101,8 @@ def _check_camera(key: str, frames: Frames, rate: float | None, add_to_digest: _
             black[t] = not (pixels > (_BLACK if pixels.dtype == np.uint8 else 0)).any()
             repeated[t] = previous is not None and _looks_same(pixels, previous, noise)
             previous = pixels
+    except DataChangedError:
+        raise
     except DataError as error:
         yield Flaw("image", t + 1, f"{key} does not decode: {error}")
         return

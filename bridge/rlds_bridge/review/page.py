@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.core.episode import Episode
-from rlds_bridge.core.errors import DataError
+from rlds_bridge.core.errors import DataChangedError, DataError
 from rlds_bridge.core.frames import Frames, is_images
 from rlds_bridge.core.language import find_instructions
 from rlds_bridge.core.text import as_text
@@ -82,6 +82,8 @@ def _thumbnails(frames: Frames) -> list[str]:
         try:
             for pixels in frames[len(thumbnails) :]:
                 thumbnails.append(base64.b64encode(as_jpeg(pixels)).decode())
+        except DataChangedError:
+            raise
         except DataError:
             thumbnails.append("")
     return thumbnails

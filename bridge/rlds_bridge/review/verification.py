@@ -9,7 +9,7 @@ import numpy as np
 from tqdm import tqdm
 
 from rlds_bridge.core.cpus import usable_cores
-from rlds_bridge.core.errors import ConfigError, DataError
+from rlds_bridge.core.errors import ConfigError, DataChangedError, DataError
 from rlds_bridge.core.language import instruction_key
 from rlds_bridge.core.parallel import in_order
 from rlds_bridge.core.text import printable
@@ -143,6 +143,8 @@ def _read_and_check(recipe: Recipe | None, rate: float | None, episode: EpisodeR
         ends_shard = episode.record + 1 == episode.shard.count
         if ends_shard and (unlisted := episode.shard.unlisted_records()):
             check.flaws.append(Flaw("metadata", None, unlisted))
+    except DataChangedError:
+        raise
     except DataError as error:
         return EpisodeCheck([Flaw("damaged", None, str(error))])
     return check

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rlds_bridge.core.errors import ConfigError, DataError
+from rlds_bridge.core.errors import ConfigError, DataChangedError, DataError
 from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.recipes.catalogue import stored_rate
 from rlds_bridge.review.page import episode_json, page
@@ -43,6 +43,8 @@ def write_view(reader: DatasetReader, target: Path, split: str, positions: Seque
             try:
                 content = episode_json(episode.label, episode.read().episode, rate)
                 images += sum(map(len, content["cameras"].values()))
+            except DataChangedError:
+                raise
             except DataError as error:
                 content = {"label": episode.label, "error": str(error)}
             written += 1

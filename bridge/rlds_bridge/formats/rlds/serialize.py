@@ -38,7 +38,7 @@ def serialize(episode: Episode, columns: Sequence[Column]) -> list[bytes]:
             for key, kind, body in pieces(column, value):
                 chunks += [example.entry_head(key, kind, len(body)), body]
         except DataError as error:
-            raise DataError(f"{column.key!r}: {error}.") from None
+            raise type(error)(f"{column.key!r}: {error}.") from None
     size = sum(map(len, chunks))
     if size > example.MAX_BYTES - 16:
         raise DataError(f"it takes {size} bytes, past protobuf's 2 GB limit. Split it, or store images as JPEG.")

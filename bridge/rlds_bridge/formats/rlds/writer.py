@@ -192,5 +192,5 @@ def _records(episodes: Iterable[Episode], layout: list[Column], split: str) -> I
         try:
             chunks = serialize(episode, layout)
         except DataError as error:
-            raise DataError(f"Episode {number} of {split!r} cannot be written: {error}") from None
+            raise error.at(f"Episode {number} of {split!r} cannot be written") from None
         yield chunks
