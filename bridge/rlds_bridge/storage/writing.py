@@ -68,11 +68,11 @@ def copy_file(path: Path, folder: Path) -> Path:
 
 def sync_folder(folder: Path) -> None:
     """Make the names in a folder survive a power cut."""
-    sync_file(folder)
+    sync_path(folder)
 
 
-def sync_file(path: Path) -> None:
-    """Make a file's content survive a power cut."""
+def sync_path(path: Path) -> None:
+    """Make a file's content, or the names in a folder, survive a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -97,5 +97,5 @@ def sync_tree(root: Path) -> None:
     """Make all that is under a folder survive a power cut."""
     for folder, _, names in os.walk(root):
         for name in names:
-            sync_file(Path(folder, name))
+            sync_path(Path(folder, name))
         sync_folder(Path(folder))

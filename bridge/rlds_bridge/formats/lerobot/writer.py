@@ -28,7 +28,7 @@ from rlds_bridge.formats.mp4.joining import Clip
 from rlds_bridge.formats.mp4.track import read_track
 from rlds_bridge.formats.reader import EpisodeRef
 from rlds_bridge.formats.writer import WriteOptions
-from rlds_bridge.storage.writing import sync_file, write_json
+from rlds_bridge.storage.writing import sync_path, write_json
 
 TOLERANCE = 1e-4  # LeRobot's default for how far a row's timestamp may be from its frame's
 
@@ -135,7 +135,7 @@ class FolderWriter:
         }
         for path in [*self._root.rglob("*"), self._root]:
             if path.is_dir() or path.suffix not in (".mp4", ".json"):  # those were synced as they were written
-                sync_file(path)
+                sync_path(path)
         write_json(self._root / "meta/info.json", info)
 
     def close(self) -> None:
