@@ -16,7 +16,8 @@ import numpy as np
 import psutil
 
 from measuring import machine, row
-from rlds_bridge import ImageSpec, codec
+from rlds_bridge import ImageSpec
+from rlds_bridge.core import codecs
 from rlds_logger import EpisodeLogger
 
 RATE = 30
@@ -64,7 +65,7 @@ def step_cost(frames: Iterator[Any], image_format: Literal["jpeg", "png"], count
     spec = ImageSpec((480, 640, 3), format=image_format)
     start = time.process_time()
     for sample, camera in itertools.product(samples, ("image", "wrist_image")):
-        codec.encode(spec, sample[camera])
+        codecs.encode(spec, sample[camera])
     encoding_cores = (time.process_time() - start) / len(samples) * RATE
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(record=True) as caught:
         wall = time.perf_counter()
