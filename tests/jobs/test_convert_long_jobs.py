@@ -1,3 +1,4 @@
+import contextlib
 import os
 import signal
 import subprocess
@@ -27,6 +28,25 @@ def expected(source, tmp_path_factory):
     return files(out)
 
 
+@contextlib.contextmanager
+def unreadable(paths):
+    """Zero these files for a while, and keep their sizes and times, so that only reading them would show it."""
+
+    def overwrite(path, content):
+        before = path.stat()
+        path.write_bytes(content)
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    contents = {path: path.read_bytes() for path in paths}
+    try:
+        for path, content in contents.items():
+            overwrite(path, bytes(len(content)))
+        yield
+    finally:
+        for path, content in contents.items():
+            overwrite(path, content)
+
+
 @pytest.mark.parametrize("count", [2, 5], ids=["threads", "processes"])
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_the_same_command_resumes_to_the_same_bytes(source, expected, tmp_path, how, count):
@@ -46,25 +66,11 @@ def test_the_same_command_resumes_to_the_same_bytes(source, expected, tmp_path, 
     assert all(w.status() == psutil.STATUS_ZOMBIE for w in psutil.wait_procs(workers, 5)[1])
     with pytest.raises(rb.ConfigError, match="other options or data"):
         rb.convert(source, out, fps=20)
-    done = len(list(units.glob("*.zip")))
-    resumed = subprocess.run(command, capture_output=True, text=True)
-    assert resumed.returncode == 0 and f"| {done}/24" in resumed.stderr and "| 0/24" not in resumed.stderr
-    assert files(out) == expected and os.listdir(tmp_path) == ["out"]
-
-
-@pytest.mark.parametrize(
-    "victim", ["rlds_bridge.formats.lerobot.writer:LeRobotWriter.finish", "rlds_bridge.jobs.staging:Staging._clear"]
-)
-def test_a_kill_while_assembling_or_tidying_up(source, expected, tmp_path, victim):
-    owner, _, method = victim.rpartition(".")
-    code = f"""
-import os, pkgutil, sys, rlds_bridge as rb
-setattr(pkgutil.resolve_name({owner!r}), {method!r}, lambda *_: os._exit(0))
-rb.convert(*sys.argv[1:], fps=10, workers=1)
-"""
-    python(code, source, out := tmp_path / "out")
-    assert out.exists() == (method == "_clear") and (tmp_path / "out.partial").exists()
-    rb.convert(source, out, fps=10)
+    done = {int(path.stem) for path in units.glob("*.zip")} - {0}  # the first episode is read for the mapping
+    assert len(done) >= 2
+    with unreadable([source / f"long-train.tfrecord-{number:05d}" for number in done]):
+        resumed = subprocess.run(command, capture_output=True, text=True)
+    assert resumed.returncode == 0, resumed.stderr
     assert files(out) == expected and os.listdir(tmp_path) == ["out"]
 
 

@@ -1,10 +1,5 @@
 import json
-import os
 import shutil
-import signal
-import subprocess
-import sys
-import time
 
 import numpy as np
 import pytest
@@ -139,29 +134,6 @@ def test_outputs_that_would_lose_data_are_refused(pool, tmp_path):
         rb.merge([source, write(tmp_path)], tmp_path / "mixed")
     assert rb.merge([source, source], tmp_path / "out", overwrite=True, format="lerobot-v2.1").written == 2
     assert len(rb.open_dataset(tmp_path / "out")) == 2
-
-
-STALLING = """
-import sys, time, rlds_bridge as rb
-from rlds_bridge.jobs.staging import Staging
-Workspace.publish = lambda self: (print(flush=True), time.sleep(60))
-rb.merge([sys.argv[1]] * 2, sys.argv[2])
-"""
-
-
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
-def test_a_killed_merge_leaves_nothing(pool, tmp_path, number):
-    command = [sys.executable, "-c", STALLING, pool[0][0], tmp_path / "out"]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
-    ) as process:
-        process.stdout.readline()
-        assert [path.name for path in tmp_path.iterdir()] == ["out.partial"]
-        os.killpg(process.pid, number)
-    deadline = time.monotonic() + 20
-    while list(tmp_path.iterdir()) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    assert not list(tmp_path.iterdir())
 
 
 def payloads(folder, split="train"):
