@@ -17,13 +17,17 @@ from rlds_bridge.formats.mp4.decoding import ONE_THREAD
 
 CODECS = ("av1", "h264")
 _SMALLEST_AV1 = 64  # the least that every release of SVT-AV1 takes
+
+# LeRobot's defaults.
 _KEYFRAME_EVERY = 2
 _CRF = 30
-_AV1_PRESET = 12  # LeRobot's defaults
+_AV1_PRESET = 12
 
 
 @dataclass(frozen=True)
 class Encoding:
+    """How one camera's video is compressed."""
+
     codec: str
     pixel_format: str = "yuv420p"
     crf: int = _CRF
@@ -44,14 +48,27 @@ class Encoding:
         return "libx264", {**shared, "bf": "0", "threads": "1"}
 
     def describe(self, shape: tuple[int, ...], fps: float) -> dict[str, Any]:
-        video = {"height": shape[0], "width": shape[1], "codec": self.codec, "pix_fmt": self.pixel_format}
-        settings = {"g": _KEYFRAME_EVERY, "crf": self.crf, "preset": _AV1_PRESET if self.codec == "av1" else None}
-        defaults: dict[str, Any] = {"fast_decode": 0, "video_backend": "pyav", "extra_options": {}}
-        keys = {**video, "fps": fps, "channels": 3, **settings, **defaults}
-        return {**{f"video.{key}": value for key, value in keys.items()}, "has_audio": False, "is_depth_map": False}
+        """The `info` of a video feature in info.json."""
+        return {
+            "video.height": shape[0],
+            "video.width": shape[1],
+            "video.codec": self.codec,
+            "video.pix_fmt": self.pixel_format,
+            "video.fps": fps,
+            "video.channels": 3,
+            "video.g": _KEYFRAME_EVERY,
+            "video.crf": self.crf,
+            "video.preset": _AV1_PRESET if self.codec == "av1" else None,
+            "video.fast_decode": 0,
+            "video.video_backend": "pyav",
+            "video.extra_options": {},
+            "has_audio": False,
+            "is_depth_map": False,
+        }
 
 
 def encode(frames: Iterable[NDArray[np.uint8]], shape: tuple[int, ...], encoding: Encoding, fps: Fraction) -> bytes:
+    """An MP4 of these RGB frames. Raises if the encoder drops one."""
     os.environ.setdefault("SVT_LOG", "1")  # errors only; otherwise it prints a page for every episode
     name, options = encoding.encoder
     buffer = io.BytesIO()
@@ -65,17 +82,18 @@ def encode(frames: Iterable[NDArray[np.uint8]], shape: tuple[int, ...], encoding
         stream.pix_fmt = encoding.pixel_format
         try:
             for pixels in frames:
-                frame = converter.reformat(
-                    av.VideoFrame.from_numpy_buffer(pixels, "rgb24"), format=encoding.pixel_format, **ONE_THREAD
-                )
+                rgb = av.VideoFrame.from_numpy_buffer(pixels, "rgb24")
+                frame = converter.reformat(rgb, format=encoding.pixel_format, **ONE_THREAD)
                 frame.pts = given
                 frame.time_base = 1 / fps
-                given = given + 1
-                container.mux(packets := stream.encode(frame))
+                given += 1
+                packets = stream.encode(frame)
+                container.mux(packets)
                 written += len(packets)
         finally:
             packets = stream.encode(None) if given else []  # SVT-AV1 must be drained before it is freed
         container.mux(packets)
-    if written + len(packets) != given:
-        raise BridgeError(f"{name} gave {written + len(packets)} frames for {given}. Try another codec, or images.")
+        written += len(packets)
+    if written != given:
+        raise BridgeError(f"{name} gave {written} frames for {given}. Try another codec, or images.")
     return buffer.getvalue()

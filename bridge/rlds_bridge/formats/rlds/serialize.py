@@ -22,7 +22,7 @@ Piece = tuple[str, Kind, bytes]
 
 
 def serialize(episode: Episode, columns: Sequence[Column]) -> list[bytes]:
-    """The record's payload, in chunks."""
+    """An episode's tf.Example, in chunks that are to be joined."""
     values = flatten({**episode.metadata, "steps": episode.steps})
     keys = [column.key for column in columns]
     if unknown := sorted(values.keys() - keys):
@@ -75,9 +75,9 @@ def unreadable(column: Column) -> str | None:
     spec = column.spec
     if len(column.lengths) > 1 and any(column.lengths):
         return f"{column.key!r} nests sequences, so none can have a fixed length. Use a TensorSpec, or length=None."
-    if isinstance(spec, TensorSpec) and not column.encoded and None in spec.shape:  # noqa: SIM102
-        if column.lengths or column.stores_shape:
-            return f"{column.key!r} has shape {spec.shape}, which needs the encoding 'bytes' or 'zlib'."
+    is_flat_list = isinstance(spec, TensorSpec) and not column.encoded
+    if is_flat_list and None in spec.shape and (column.lengths or column.stores_shape):
+        return f"{column.key!r} has shape {spec.shape}, which needs the encoding 'bytes' or 'zlib'."
     return None
 
 
