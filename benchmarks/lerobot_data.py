@@ -61,6 +61,7 @@ def merge(roots: list[str], output: str, theirs: bool) -> dict[str, float]:
         )
     else:
         function = rb.merge
+        rb.open_dataset(roots[0], "all")  # a format's libraries are imported on first use
         start = time.perf_counter()
         function(roots, output)
     result = {"seconds": time.perf_counter() - start, "process": since_start(), "memory": peak_megabytes()}
