@@ -93,8 +93,8 @@ def _listed_episodes(reader: DatasetReader, selection: Selection) -> list[Episod
 
 def _cut_into_units(source: int, episodes: Sequence[EpisodeRef]) -> Iterator[Unit]:
     for shard, group in itertools.groupby(episodes, lambda episode: episode.shard):
-        # Asking for a file's status is what pins it.
-        own_bytes, *video_bytes = (file.status.size if file.status else 0 for file in shard.files())
+        # Asking for a file's size is what pins it.
+        own_bytes, *video_bytes = (file.size for file in shard.files())
         shard_bytes = max(1, own_bytes + _VIDEO_GROWTH * sum(video_bytes))
         step = min(_UNIT_EPISODES, max(1, _UNIT_BYTES * shard.count // shard_bytes))
         own = list(group)

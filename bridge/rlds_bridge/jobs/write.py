@@ -126,18 +126,10 @@ class _Tally:
 @contextlib.contextmanager
 def _unchanged(files: Iterable[PinnedFile]) -> Iterator[None]:
     """Raise `DataChangedError` if a file was changed under the work, whether that failed for it or not."""
-    try:
+    with contextlib.ExitStack() as stack:
+        for file in files:
+            stack.enter_context(file.unchanged())
         yield
-    except DataError:
-        _check_unchanged(files)
-        raise
-    _check_unchanged(files)
-
-
-def _check_unchanged(files: Iterable[PinnedFile]) -> None:
-    for file in files:
-        if file.status:
-            file.read_ranges([])
 
 
 def _episode_count(units: Iterable[Unit]) -> int:
