@@ -10,7 +10,7 @@ from rlds_bridge.core.schema import Schema
 from rlds_bridge.formats.rlds import example, tfrecord
 from rlds_bridge.formats.rlds.columns import columns
 from rlds_bridge.formats.rlds.example import Kind
-from rlds_bridge.formats.rlds.serialize import Piece
+from rlds_bridge.formats.rlds.serialize import EncodedFeature
 from rlds_logger.checking import blank_value
 from rlds_logger.journal import JournalIndex, RecordType
 from rlds_logger.layout import FLAG_KEYS, OUTCOME_KEYS, RECOVERED_KEY
@@ -76,7 +76,7 @@ class JournalToShard:
             head = example.entry_head(key, kind, len(body))
             yield _FeaturePlan(key, head, range(0), body, len(head) + len(body))
 
-    def _flags_and_metadata(self, rows: range) -> Iterator[Piece]:
+    def _flags_and_metadata(self, rows: range) -> Iterator[EncodedFeature]:
         """The features that are in no row. A boolean is stored as a varint of one byte."""
         is_final = rows.stop == len(self._index.row_sizes)
         is_terminal = is_final and self._index.ending == RecordType.TERMINATED

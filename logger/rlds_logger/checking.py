@@ -10,7 +10,7 @@ from rlds_bridge.core.errors import DataError, choices
 from rlds_bridge.core.schema import ImageSpec, Schema, SequenceSpec, Spec
 from rlds_bridge.core.spec_inference import conform
 from rlds_bridge.formats.rlds.columns import Column, columns
-from rlds_bridge.formats.rlds.serialize import Piece, pieces
+from rlds_bridge.formats.rlds.serialize import EncodedFeature, encode_features
 from rlds_logger.specs import tuple_as_dict
 
 _MAX_FREE_BUFFERS = 8  # per key; more are in use only while the loop outruns the encoders
@@ -21,16 +21,16 @@ class CheckedValue(NamedTuple):
 
     column: Column
     content: Any
-    encoded: list[Piece] | None = None
+    encoded: list[EncodedFeature] | None = None
     """Takes the place of `content` for a sequence, which is checked by encoding it."""
     free_buffers: list[NDArray[Any]] | None = None
     """The list in a `BufferPool` that `content` was borrowed from, if it was."""
 
-    def encode(self) -> list[Piece]:
+    def encode(self) -> list[EncodedFeature]:
         """The tf.Example features that hold the value."""
         if self.encoded:
             return self.encoded
-        return list(pieces(self.column, [self.content] if self.column.in_steps else self.content))
+        return list(encode_features(self.column, [self.content] if self.column.in_steps else self.content))
 
     def release(self) -> None:
         """Give a borrowed buffer back to its pool. The value must not be encoded or released after that."""

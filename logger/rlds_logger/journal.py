@@ -19,7 +19,7 @@ from rlds_bridge.core.schema import Schema
 from rlds_bridge.formats.rlds import tfrecord
 from rlds_bridge.formats.rlds.example import Kind
 from rlds_bridge.formats.rlds.features import schema_from_json, schema_to_json
-from rlds_bridge.formats.rlds.serialize import Piece
+from rlds_bridge.formats.rlds.serialize import EncodedFeature
 from rlds_bridge.storage.writing import sync_folder, write_all
 
 VERSION = 1
@@ -54,7 +54,7 @@ class JournalHeader(NamedTuple):
         return _frame([RecordType.HEADER.value, json.dumps(content).encode()])
 
 
-def encode_record(record_type: RecordType, features: Iterable[Piece] = ()) -> bytes:
+def encode_record(record_type: RecordType, features: Iterable[EncodedFeature] = ()) -> bytes:
     """The bytes of a record that holds `features`, framed and with checksums."""
     chunks = [record_type.value]
     for key, kind, body in features:
@@ -117,7 +117,7 @@ class JournalIndex:
     header: JournalHeader | None = None
     row_sizes: list[int] = field(default_factory=list)
     features: dict[str, FeatureSpans] = field(default_factory=dict)
-    metadata: list[Piece] = field(default_factory=list)
+    metadata: list[EncodedFeature] = field(default_factory=list)
     ending: bytes | None = None
     """The type of the record that ended the episode. None if a crash came first."""
     corrupt: bool = False

@@ -17,8 +17,8 @@ from rlds_bridge.formats.rlds import example
 from rlds_bridge.formats.rlds.columns import Column
 from rlds_bridge.formats.rlds.example import Kind
 
-Piece = tuple[str, Kind, bytes]
-"""A feature's key, its kind and some of its values. The bytes of pieces with one key can be joined."""
+EncodedFeature = tuple[str, Kind, bytes]
+"""A feature's key, its kind and some of its values. The bytes of those with one key can be joined."""
 
 
 def serialize(episode: Episode, columns: Sequence[Column]) -> list[bytes]:
@@ -35,7 +35,7 @@ def serialize(episode: Episode, columns: Sequence[Column]) -> list[bytes]:
             value = values[column.key]
             if column.in_steps and _length(value) != len(episode):
                 raise DataError(f"expected {len(episode)} steps like the other keys, found {len(value)}")
-            for key, kind, body in pieces(column, value):
+            for key, kind, body in encode_features(column, value):
                 chunks += [example.entry_head(key, kind, len(body)), body]
         except DataError as error:
             raise type(error)(f"{column.key!r}: {error}.") from None
@@ -45,7 +45,7 @@ def serialize(episode: Episode, columns: Sequence[Column]) -> list[bytes]:
     return [example.tag(1, size), *chunks]
 
 
-def pieces(column: Column, value: Any) -> Iterator[Piece]:
+def encode_features(column: Column, value: Any) -> Iterator[EncodedFeature]:
     """The features that hold `value`, which has one axis for each sequence around the column."""
     if isinstance(value, LazyTensor) and column.lengths == (None,) and not column.stores_shape:
         # One step at a time, so that memory holds only what is encoded.
