@@ -58,7 +58,8 @@ class NpzEncoder(Encoder[bytes]):
         arrays: dict[str, Any] = {}
         for key, value in flatten({**episode.metadata, "steps": episode.steps}).items():
             array = np.asarray(value)  # this decodes images
-            arrays[key] = array.astype(bytes) if array.dtype == object else array  # text, so that nothing is pickled
+            # Objects would be pickled. Text and lists of one length make plain arrays, and other lists raise.
+            arrays[key] = np.array(array.tolist()) if array.dtype == object else array
         buffer = io.BytesIO()
         np.savez_compressed(buffer, **arrays)
         return buffer.getvalue()

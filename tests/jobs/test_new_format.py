@@ -83,6 +83,14 @@ def test_it_merges(npz, rlds, tmp_path):
         rb.merge([npz, tmp_path / "other"], tmp_path / "out")
 
 
+def test_a_list_of_dicts_is_one_key_to_rename(tmp_path):
+    schema = rb.Schema({"action": rb.TensorSpec(), "objects": rb.SequenceSpec({"x": rb.TensorSpec()})})
+    steps = {"action": [1, 2], "objects": {"x": [[3, 4], [5, 6]]}}
+    source = rb.write_rlds(tmp_path / "source", [rb.Episode(steps)], name="toy", schema=schema)
+    rb.convert(source, tmp_path / "npz", format="npz", rename={"objects": "things"})
+    assert rb.open_dataset(tmp_path / "npz")[0].steps["things"]["x"].tolist() == [[3, 4], [5, 6]]
+
+
 def test_its_damaged_episodes_stop_a_job_or_are_skipped(npz, tmp_path):
     (npz / "2.npz").write_bytes((npz / "2.npz").read_bytes()[:-9])
     with pytest.raises(rb.DataError, match=r"2\.npz is not a whole.*skip_bad"):

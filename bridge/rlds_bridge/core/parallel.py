@@ -134,7 +134,7 @@ def _cluster(job: Callable[[Any], Any], address: str) -> Iterator[_Pool]:
             except (ConnectionError, ValueError) as error:
                 raise ConfigError(f"No Ray cluster answers at {address!r} ({error}). Check `ray status`.") from None
             stack.callback(ray.shutdown)
-        task = ray.remote(max_retries=_RAY_RETRIES)(_result_or_error)
+        task: Any = ray.remote(max_retries=_RAY_RETRIES)(_result_or_error)
         shared = ray.put(job)
         try:
             yield _Pool(

@@ -152,7 +152,7 @@ class Encoder(DatasetWriter[_Value]):
     def encode(self, episode: Episode) -> _Value:
         """Do an episode's slow work, and write nothing. It may run in a pickled copy of this object, on any machine.
 
-        The result is saved until it is written, so it holds only dicts, lists, bytes, arrays of numbers and JSON values.
+        The result is saved until it is written, so it holds only dicts, lists, bytes, arrays and JSON values.
         """
 
 

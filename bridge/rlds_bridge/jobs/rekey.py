@@ -25,7 +25,7 @@ class Rekey:
     paths: Mapping[str, str]
     """By the stored path of each array, the new one. Dropped keys are absent."""
     translation: Translation
-    default_task: str
+    default_task: bytes
 
     def __call__(self, episode: Episode) -> Changed:
         stored = flatten(episode.steps)
@@ -76,7 +76,8 @@ def _plan_source(
         translation.origin.moved(paths) if translation.origin else None,
         source_names,
     )
-    return Rekey(_array_paths(paths, stored_specs), translation, changes.task), contents
+    default_task = changes.task.encode(errors="surrogateescape")
+    return Rekey(_array_paths(paths, stored_specs), translation, default_task), contents
 
 
 def _array_paths(paths: Mapping[str, str], specs: Mapping[str, Spec]) -> dict[str, str]:
