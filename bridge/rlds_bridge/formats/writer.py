@@ -73,6 +73,16 @@ class Contents:
 
 
 @dataclass(frozen=True)
+class CopyInputs:
+    """The datasets that a `Copier` joins."""
+
+    readers: Sequence[DatasetReader]
+    policies: Sequence[BadDataPolicy]
+    """One for each reader. They tell whether episodes may be left out."""
+    rename: Renames
+
+
+@dataclass(frozen=True)
 class Encoded(Generic[_Value]):
     """An episode that is ready to be written."""
 
@@ -100,20 +110,14 @@ class DatasetWriter(abc.ABC, Generic[_Value]):
 
 
 class Copier(DatasetWriter[_Value]):
-    """Joins datasets of its own format without decoding them. Each source has a reader and a policy."""
+    """Joins datasets of its own format without decoding them."""
 
-    def __init__(
-        self,
-        readers: Sequence[DatasetReader],
-        policies: Sequence[BadDataPolicy],
-        rename: Renames,
-        options: WriteOptions,
-    ) -> None:
+    def __init__(self, inputs: CopyInputs, options: WriteOptions) -> None:
         super().__init__(options)
 
     @abc.abstractmethod
     def copy(self, source: int, episode: EpisodeRef) -> _Value | Skipped:
-        """Read an episode of `readers[source]` in its stored form. Called from several threads."""
+        """Read an episode of `inputs.readers[source]` in its stored form. Called from several threads."""
 
 
 class Encoder(DatasetWriter[_Value]):
@@ -128,7 +132,7 @@ class Encoder(DatasetWriter[_Value]):
     recording_marker: ClassVar[str | None] = None
     """The file that a recorder leaves in its folder. Such a folder is never replaced."""
     copier: ClassVar[type[Copier[Any]] | None] = None
-    """Without one, a merge reads the episodes and encodes them again."""
+    """Without one, a merge reads the episodes and encodes them again. A `standardized` encoder needs one."""
 
     def __init__(self, contents: Contents, options: WriteOptions) -> None:
         super().__init__(options)

@@ -11,7 +11,7 @@ from rlds_bridge.formats import registry
 from rlds_bridge.formats.agreement import check_agreement
 from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.formats.vocabulary import Translation
-from rlds_bridge.formats.writer import Encoder, FileLimits, WriteOptions
+from rlds_bridge.formats.writer import CopyInputs, Encoder, FileLimits, WriteOptions
 from rlds_bridge.jobs.change import Copy, Encode, Plan, resolve_target
 from rlds_bridge.jobs.choose import ContentFilter, Unit
 from rlds_bridge.jobs.engine import run_job
@@ -102,7 +102,7 @@ def _plan_merge(job: Job, sources: Sequence[JobSource], units: Sequence[Unit]) -
     notes: list[str] = []
     if encoder_type.copier:
         policies = [source.policy for source in sources]
-        process = Copy(encoder_type.copier(readers, policies, job.changes.rename, options))
+        process = Copy(encoder_type.copier(CopyInputs(readers, policies, job.changes.rename), options))
     else:
         process = _plan_encoding(job, readers, encoder_type, options, notes)
     return Plan(

@@ -23,10 +23,10 @@ from rlds_bridge.formats.lerobot.stored_statistics import count_pixels, read_sto
 from rlds_bridge.formats.lerobot.writer import TOLERANCE, EncodedEpisode, FolderWriter
 from rlds_bridge.formats.mp4.joining import Clip
 from rlds_bridge.formats.mp4.video import VideoFrames
-from rlds_bridge.formats.policy import BadDataPolicy, Cause, Skipped
-from rlds_bridge.formats.reader import DatasetReader, EpisodeRef
+from rlds_bridge.formats.policy import Cause, Skipped
+from rlds_bridge.formats.reader import EpisodeRef
 from rlds_bridge.formats.renaming import Renames, rename_keys
-from rlds_bridge.formats.writer import Copier, Encoded, WriteOptions
+from rlds_bridge.formats.writer import Copier, CopyInputs, Encoded, WriteOptions
 from rlds_bridge.storage.files import status
 from rlds_bridge.storage.writing import atomic_write
 
@@ -41,16 +41,10 @@ class LeRobotCopier(Copier[EncodedEpisode]):
     Beside features, the user may rename the dimensions of a feature, and drop `robot_type`.
     """
 
-    def __init__(
-        self,
-        readers: Sequence[DatasetReader],
-        policies: Sequence[BadDataPolicy],
-        rename: Renames,
-        options: WriteOptions,
-    ) -> None:
-        super().__init__(readers, policies, rename, options)
-        self._readers = cast(Sequence[LeRobotReader], readers)
-        self._rename = rename
+    def __init__(self, inputs: CopyInputs, options: WriteOptions) -> None:
+        super().__init__(inputs, options)
+        self._readers = cast(Sequence[LeRobotReader], inputs.readers)
+        self._rename = inputs.rename
         self._names = self._new_names()
         self._features, self._robot = self._shared_features()
         self._metadata = self._metadata_columns()
@@ -58,9 +52,9 @@ class LeRobotCopier(Copier[EncodedEpisode]):
         self._task_numbers = {task: number for number, task in enumerate(tasks)}
         self._statistics = [
             read_stored_statistics(reader, names, policy, options.count_pixels)
-            for reader, names, policy in zip(self._readers, self._names, policies, strict=True)
+            for reader, names, policy in zip(self._readers, self._names, inputs.policies, strict=True)
         ]
-        pooled = [reader.path for reader, stored in zip(readers, self._statistics, strict=True) if stored.is_pooled]
+        pooled = [self._readers[source].path for source, stored in enumerate(self._statistics) if stored.is_pooled]
         self._counts_pixels = not pooled
         if pooled:
             self.notes.append(

@@ -1,7 +1,7 @@
 """Merging RLDS: records are checked and copied. Renaming or dropping a key touches no value."""
 
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,16 +9,15 @@ from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.schema import Schema, Spec
 from rlds_bridge.core.tree import flatten, nested
 from rlds_bridge.formats.agreement import check_agreement
-from rlds_bridge.formats.policy import BadDataPolicy
-from rlds_bridge.formats.reader import DatasetReader, EpisodeRef
-from rlds_bridge.formats.renaming import Renames, rename_keys
+from rlds_bridge.formats.reader import EpisodeRef
+from rlds_bridge.formats.renaming import rename_keys
 from rlds_bridge.formats.rlds import example
 from rlds_bridge.formats.rlds.columns import columns
 from rlds_bridge.formats.rlds.recording_info import RecordingInfo, read_recording_info
 from rlds_bridge.formats.rlds.shard import TFRecordShard
 from rlds_bridge.formats.rlds.writer import ShardWriter, check_identity, identity_of
 from rlds_bridge.formats.vocabulary import Origin
-from rlds_bridge.formats.writer import Copier, Encoded, WriteOptions
+from rlds_bridge.formats.writer import Copier, CopyInputs, Encoded, WriteOptions
 
 _STEPS = "steps/"
 _RATE = "the rate"
@@ -30,20 +29,15 @@ class RldsCopier(Copier[list[bytes]]):
     The user names a key by its path within the steps or within the metadata. A full path has "steps/" before the first.
     """
 
-    def __init__(
-        self,
-        readers: Sequence[DatasetReader],
-        policies: Sequence[BadDataPolicy],
-        rename: Renames,
-        options: WriteOptions,
-    ) -> None:
-        super().__init__(readers, policies, rename, options)
+    def __init__(self, inputs: CopyInputs, options: WriteOptions) -> None:
+        super().__init__(inputs, options)
+        readers = inputs.readers
         self._name = options.name or readers[0].name
         _, self._version = identity_of(options.destination)
         check_identity(self._name, self._version)
         self._infos = [read_recording_info(reader.path) for reader in readers]
         keys = [[_key(path) for path in _specs(reader.schema)] for reader in readers]
-        self._names, self.notes = rename_keys([{key: key for key in own} for own in keys], rename)
+        self._names, self.notes = rename_keys([{key: key for key in own} for own in keys], inputs.rename)
         self._changed_features = []
         renamed_specs = []
         facts = []
