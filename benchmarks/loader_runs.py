@@ -48,13 +48,14 @@ def stream(corpus: str, batched: bool, workers: int, seconds: float) -> dict[str
 
 def floor(corpus: str, seconds: float) -> dict[str, float]:
     """Only the JPEG decodes that the same samples need, from memory, in one process per core."""
-    from rlds_bridge.pipeline.decode import stored_images
+    from rlds_bridge.pipeline.image_requests import BLANK
 
-    source = _mixture(corpus, False)
+    stream = _mixture(corpus, False).stream
     count = 1024
-    (plan,) = source.plans([np.arange(count)])
-    wanted = itertools.product(range(count), source.mixture.views)
-    jpegs = [data for row, view in wanted for data in stored_images(source.mixture, plan, view, row)[1] if data]
+    (samples,) = stream.samples([np.arange(count)])
+    refs = np.concatenate([request.refs.ravel() for request in samples.images])
+    files = stream.source.store.files
+    jpegs = [files[ref["file"]].read_ranges([(ref["offset"], ref["size"])])[0] for ref in refs if ref["file"] != BLANK]
     with multiprocessing.Pool(usable_cores()) as pool:
         images = sum(pool.starmap(_decode_for, [(jpegs, seconds)] * usable_cores()))
     return {"rate": images * count / len(jpegs), "images": len(jpegs) / count}
@@ -110,12 +111,14 @@ def memory(corpus: str, seconds: float) -> list[float]:
 
 
 def index(corpus: str) -> dict[str, float]:
+    from rlds_bridge.formats.policy import BadDataPolicy
     from rlds_bridge.formats.registry import open_checked
     from rlds_bridge.index.build import load_index
+    from rlds_bridge.index.columns import RecipeColumns
 
     start = time.perf_counter()
     for name in pretraining.NAMES:
-        load_index(open_checked(Path(corpus, name)), rb.RECIPES[name], rebuild=True)
+        load_index(open_checked(Path(corpus, name)), RecipeColumns(rb.RECIPES[name]), BadDataPolicy(), rebuild=True)
     return {"seconds": time.perf_counter() - start, "memory": peak_megabytes()}
 
 

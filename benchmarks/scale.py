@@ -9,18 +9,19 @@ import tempfile
 import time
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 from numpy.typing import NDArray
 
 import rlds_bridge as rb
 from measuring import machine, measure, row, serve, since_start
+from rlds_bridge.formats.policy import BadDataPolicy
 from rlds_bridge.formats.registry import open_checked
 from rlds_bridge.formats.rlds.reader import describe
-from rlds_bridge.index import build
+from rlds_bridge.index.build import load_index
+from rlds_bridge.index.cache import IndexCache
+from rlds_bridge.index.columns import RecipeColumns
 from rlds_bridge.index.layout import EPISODE, FILES, MANIFEST
-from rlds_bridge.index.table import Index
 from rlds_bridge.pipeline.block_order import BlockOrder
 from rlds_bridge.pipeline.order import Order
 from rlds_bridge.recipes.mixes import MIXES
@@ -91,42 +92,33 @@ def quality() -> None:
 
 def enlarge(small: Path, target: Path, sizes: _Numbers) -> None:
     """A dataset that lists this many episodes, with empty shards, and an index whose rows repeat a small one's."""
-    name = small.name
-    recipe = rb.RECIPES[small.name]
-    model = build.load_index(folder := open_checked(small), recipe)
+    reader = open_checked(small)
+    columns = RecipeColumns(rb.RECIPES[small.name])
+    model = load_index(reader, columns, BadDataPolicy())
     target.mkdir(parents=True)
-    shutil.copy(Path(str(folder.path), "features.json"), target)
+    shutil.copy(Path(str(reader.path), "features.json"), target)
     counts = [len(part) for part in np.array_split(sizes, min(1024, len(sizes) // 2))]
-    (target / "dataset_info.json").write_text(json.dumps(describe(name, "1.0.0", {"train": (counts, 0)})))
+    (target / "dataset_info.json").write_text(json.dumps(describe(small.name, "1.0.0", {"train": (counts, 0)})))
     for shard in open_checked(target).shards:
         Path(str(shard.path)).touch()
 
-    def fill(index: Path, *_: Any) -> Index:
-        index.mkdir()
-        episodes = np.zeros(len(sizes), EPISODE)
-        episodes["length"] = sizes
-        episodes["kept"] = sizes
-        episodes["blob_bytes"] = 40 * bool(recipe.language)
-        steps = np.resize(model.steps, sizes.sum())
-        steps["kept"] = np.arange(len(steps)) - (np.cumsum(sizes) - sizes).repeat(sizes)
-        tables = (
-            episodes,
-            steps,
-            np.resize(model.extremes, len(sizes)),
-            np.zeros(episodes["blob_bytes"].sum(), np.uint8),
-        )
-        for file, table in zip(FILES, tables, strict=True):
-            table.tofile(index / file)
+    episodes = np.zeros(len(sizes), EPISODE)
+    episodes["length"] = episodes["kept"] = sizes
+    episodes["blob_bytes"] = 40 * bool(model.layout.texts)
+    steps = np.resize(model.steps, sizes.sum())
+    steps["kept_step"] = np.arange(len(steps)) - (np.cumsum(sizes) - sizes).repeat(sizes)
+    blobs = np.zeros(episodes["blob_bytes"].sum(), np.uint8)
+    cache = IndexCache(open_checked(target), columns.fingerprint().digest, BadDataPolicy())
+    with cache.building(), cache.new_index() as folder:
+        for name, table in zip(FILES, (episodes, steps, np.resize(model.min_max, len(sizes)), blobs), strict=True):
+            table.tofile(folder / name)
         manifest = json.loads((model.folder / MANIFEST).read_text())
-        (index / MANIFEST).write_text(json.dumps({**manifest, "bytes": {f: (index / f).stat().st_size for f in FILES}}))
-        return Index(index)
-
-    with mock.patch.object(build, "_build", fill):
-        build.load_index(open_checked(target), recipe)
+        manifest["bytes"] = {name: (folder / name).stat().st_size for name in FILES}
+        (folder / MANIFEST).write_text(json.dumps(manifest))
 
 
 def start(data: str, blocks: bool) -> dict[str, float]:
-    """All but the pixels: opening the mixture, then planning 200,000 samples from step 300,000 on."""
+    """All but the pixels: opening the mixture, then making 200,000 samples from step 300,000 on."""
     cameras = [rb.Camera("primary", (256, 256)), rb.Camera("wrist", (128, 128))]
     options: dict[str, Any] = {
         "window": 2,
@@ -137,12 +129,12 @@ def start(data: str, blocks: bool) -> dict[str, float]:
     kind = rb.TorchRLDSDataset
     imported = since_start()
     before = _private_megabytes()
-    dataset = kind(rb.Pipeline(rb.oxe_mix("oxe_magic_soup", data), cameras=cameras, **options))
-    plans = dataset._stream.plans(300_000 * BATCH + np.arange(at, at + 256) for at in range(0, 200_000, 256))
-    next(plans)
+    dataset: Any = kind(rb.Pipeline(rb.oxe_mix("oxe_magic_soup", data), cameras=cameras, **options))
+    samples = dataset._share.stream.samples(300_000 * BATCH + np.arange(at, at + 256) for at in range(0, 200_000, 256))
+    next(samples)
     first = since_start()
     begun = time.perf_counter()
-    rate = sum(map(len, plans)) / (time.perf_counter() - begun)
+    rate = sum(map(len, samples)) / (time.perf_counter() - begun)
     return {"imported": imported, "first": first, "rate": rate, "before": before, "after": _private_megabytes()}
 
 
@@ -162,16 +154,16 @@ def main() -> None:
         for name, sizes in zip(WEIGHTS, own, strict=True):
             enlarge(options.samples / name, Path(scratch, "data", name), sizes)
         steps = sum(map(np.sum, own))
-        size = sum(path.stat().st_size for path in Path(scratch).glob("cache/index/*/*"))
+        size = sum(path.stat().st_size for path in Path(scratch).glob("cache/index/*/*/*"))
         print(f"{sum(map(len, own)):,} episodes, {steps:,} steps")
         row("index", f"{size / 1e9:.2f} GB", f"{size / steps:.0f} bytes a step, mapped and shared by a machine's ranks")
         for blocks in (False, True):
             got = measure("scale.py", "start", data=f"{scratch}/data", blocks=blocks)
             note = f"{got['imported']:.1f} s in imports; private MB: {got['before']:.0f} then, {got['after']:.0f} now"
             row(
-                f"first plan, {'block' if blocks else 'global'} order",
+                f"first samples, {'block' if blocks else 'global'} order",
                 f"{got['first']:.1f} s",
-                f"{note}; {got['rate']:.0f} plans/s",
+                f"{note}; {got['rate']:.0f} samples/s without pixels",
             )
 
 

@@ -1,4 +1,4 @@
-"""Read, write, convert and merge RLDS and LeRobot datasets, and stream them into PyTorch.
+"""Read, write, convert and merge RLDS and LeRobot datasets, and stream them into PyTorch or NumPy.
 
 The names in `__all__`, and those of `rlds_bridge.octo`, are the public API. Every other module is
 internal. Names load on first use, so that reading a dataset imports neither torch nor numba.
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
         Source,
         oxe_mix,
     )
+    from rlds_bridge.pipeline.dataset import NumpyDataset
     from rlds_bridge.review.demo_data import write_demo_dataset
     from rlds_bridge.review.sheet import contact_sheet
     from rlds_bridge.torch.dataset import TorchRLDSDataset
@@ -66,6 +67,7 @@ __all__ = [
     "ImageDropout",
     "ImageSpec",
     "LeRobotStream",
+    "NumpyDataset",
     "Paraphrase",
     "Pipeline",
     "RandomBrightness",
@@ -95,21 +97,35 @@ __all__ = [
     "write_rlds",
 ]
 
-_SLOW_MODULES = {
-    "convert": "jobs.convert",
-    "merge": "jobs.merge",
-    "contact_sheet": "review.sheet",
-    "LeRobotStream": "torch.lerobot_stream",
-    "TorchRLDSDataset": "torch.dataset",
-    "resize_image": "images.resize",
-    "write_demo_dataset": "review.demo_data",
+_LAZY_NAMES = {
+    "images.augment": [name for name in __all__ if name.startswith("Random")],
+    "images.resize": ["resize_image"],
+    "jobs.convert": ["convert"],
+    "jobs.merge": ["merge"],
+    "pipeline.config": [
+        "Blocks",
+        "Camera",
+        "DiskCache",
+        "Filter",
+        "Goal",
+        "ImageDropout",
+        "Paraphrase",
+        "Pipeline",
+        "Source",
+        "oxe_mix",
+    ],
+    "pipeline.dataset": ["NumpyDataset"],
+    "review.demo_data": ["write_demo_dataset"],
+    "review.sheet": ["contact_sheet"],
+    "torch.dataset": ["TorchRLDSDataset"],
+    "torch.lerobot_stream": ["LeRobotStream"],
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name in __all__:
-        module = _SLOW_MODULES.get(name, "images.augment" if name.startswith("Random") else "pipeline.config")
-        return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    for module, names in _LAZY_NAMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -116,7 +116,7 @@ def test_the_journal(tmp_path):
     assert fuzz(journal, reframed(journal), use, ROUNDS // 2)
 
 
-@pytest.mark.parametrize("name", ["index.json", "episodes", "steps", "extremes", "blobs"])
+@pytest.mark.parametrize("name", ["index.json", "episodes", "steps", "min_max", "blobs"])
 def test_the_index_and_the_kernels_behind_it(name, tmp_path, own_cache):
     cameras = [rb.Camera("primary", (5, 7), [rb.RandomResizedCrop(), rb.RandomHue()])]
     pipeline = rb.Pipeline([write(tmp_path, (2, 3), val=(1,))], cameras=cameras, goal=rb.Goal(), window=2, proprio=True)
@@ -125,7 +125,7 @@ def test_the_index_and_the_kernels_behind_it(name, tmp_path, own_cache):
         assert len(head(rb.TorchRLDSDataset(pipeline, batch_size=5, repeat=False, threads=0), 1)) == 1
 
     use()
-    fuzz(next(own_cache.glob(f"*/{name}")), mutated_json if "json" in name else mutated, use, ROUNDS // 3)
+    fuzz(next(own_cache.glob(f"*/*/{name}")), mutated_json if "json" in name else mutated, use, ROUNDS // 3)
     use()
 
 

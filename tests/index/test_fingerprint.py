@@ -180,6 +180,6 @@ def test_hashes_are_alike_in_every_process():
 def test_a_library_is_found_wherever_a_helper_lives(load, monkeypatch):
     monkeypatch.setitem(sys.modules, "jax", types.ModuleType("jax"))
     units = "import jax\ndef helper(x): return jax.numpy.abs(x)\ndef plain(x): return x\n"
-    main = "from . import units\ndef f(x): return units.helper(x)\ndef g(x): return units.plain(x)\ndef h(x):\n    import jax.numpy\n"
-    module = load(main, units)
+    main = "from . import units\ndef f(x): return units.helper(x)\ndef g(x): return units.plain(x)\n"
+    module = load(main + "def h(x):\n    import jax.numpy\n", units)
     assert [uses_library(function, "jax") for function in (module.f, module.g, module.h)] == [True, False, True]

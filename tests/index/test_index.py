@@ -15,7 +15,9 @@ from support.toy_data import episode, first_batch, python, raw, write
 SCRIPT = """
 import os, signal, sys
 from rlds_bridge import Recipe
+from rlds_bridge.formats.policy import BadDataPolicy
 from rlds_bridge.index.build import load_index
+from rlds_bridge.index.columns import RecipeColumns
 from rlds_bridge.formats.registry import open_checked
 
 def note(episode):
@@ -26,7 +28,8 @@ def note(episode):
         print(number, file=log)
     return episode if number not in {"a", "b", "c"} else None  # a set's order differs between processes
 
-print(load_index(open_checked(sys.argv[1]), Recipe(transform=note)).steps["action"][:, 0].tolist())
+index = load_index(open_checked(sys.argv[1]), RecipeColumns(Recipe(transform=note)), BadDataPolicy())
+print(index.steps["vectors"]["action"][:, 0].tolist())
 """
 EXPECTED = str([float(n) for n in range(40) for _ in range(2)]) + "\n"
 
@@ -57,7 +60,7 @@ def test_the_data_folder_is_left_alone(tmp_path, own_cache):
     before = {path: path.stat().st_mtime_ns for path in [folder, *folder.iterdir()]}
     first_batch(rb.Pipeline(folder))
     assert {path: path.stat().st_mtime_ns for path in [folder, *folder.iterdir()]} == before
-    assert len(list(own_cache.glob("toy-*/index.json"))) == 1
+    assert len(list(own_cache.glob("toy-*/*/index.json"))) == 1
 
 
 def test_changed_data_is_indexed_again(tmp_path):
@@ -86,7 +89,7 @@ def test_an_edited_transform_is_indexed_again(tmp_path):
 def test_a_damaged_index_is_rebuilt(tmp_path, own_cache, name):
     pipeline = rb.Pipeline(write(tmp_path))
     before = first_batch(pipeline)["action"]
-    (path,) = own_cache.glob(f"*/{name}")
+    (path,) = own_cache.glob(f"*/*/{name}")
     os.truncate(path, 20)
     np.testing.assert_array_equal(first_batch(pipeline)["action"], before)
 
@@ -110,7 +113,7 @@ def test_depth_tensors_stay_in_the_shard(tmp_path, own_cache, spec, shape):
         rb.Pipeline(raw(folder, recipe=recipe), cameras=[], depth="primary"), repeat=False, shuffle=False
     )
     np.testing.assert_array_equal(batch["observation/depth_primary"], depth[:, [5, 1, 2]].reshape(6, 1, 6, 5))
-    assert [path.stat().st_size for path in own_cache.glob("*/blobs")] == [0]
+    assert [path.stat().st_size for path in own_cache.glob("*/*/blobs")] == [0]
 
 
 def test_images_that_a_transform_computes_are_kept(tmp_path):
@@ -137,7 +140,7 @@ def test_images_stored_as_strings(tmp_path, own_cache):
     batch = first_batch(rb.Pipeline(source, cameras=rb.Camera("primary", (8, 8))), repeat=False, shuffle=False)
     assert batch["observation/image_primary"][:, 0, 0, 0].tolist() == [[1, 0, 100], [0, 0, 0], [1, 2, 100]]
     assert batch["observation/pad_mask_dict/image_primary"].ravel().tolist() == [True, False, True]
-    assert [path.stat().st_size for path in own_cache.glob("*/blobs")] == [0]
+    assert [path.stat().st_size for path in own_cache.glob("*/*/blobs")] == [0]
 
 
 @pytest.mark.parametrize(

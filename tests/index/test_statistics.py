@@ -48,7 +48,8 @@ def test_a_constant_dimension_stays_bounded_and_is_named(tmp_path, method):
     source = rb.Source(rb.write_rlds(tmp_path, episodes, name="toy"), normalization=method)
     with pytest.warns(UserWarning, match="toy: action action_2 does not vary"):
         action = rb.TorchRLDSDataset(rb.Pipeline(source)).statistics["toy"].action
-    assert np.abs(action.normalize([[0, 0, 0.1], [0, 0, 0.2]], method)[:, 2]).max() <= 1
+    expected = [0, 0.1] if method == "normal" else [-1, 1]  # only shifted; Octo's bounds
+    assert action.normalize([[0, 0, 0.1], [0, 0, 0.2]], method)[:, 2] == pytest.approx(expected)
     assert action.unnormalize(action.normalize([0, 0, 0.1], method), method)[2] == pytest.approx(0.1)
 
 

@@ -186,12 +186,12 @@ def test_the_typed_api_and_octos_share_an_index(tmp_path, own_cache):
     rb.write_rlds(tmp_path / "bridge_dataset", [rb.Episode(steps)], name="bridge_dataset")
     rb.TorchRLDSDataset(rb.Pipeline(tmp_path / "bridge_dataset", action_dim=7))
     octo.make_single_dataset(octo.make_oxe_dataset_kwargs("bridge_dataset", tmp_path), train=True)
-    (manifest,) = own_cache.glob("*/index.json")
-    built = manifest.stat().st_mtime_ns
+    (manifest,) = own_cache.glob("*/*/index.json")
     octo.make_single_dataset(
         octo.make_oxe_dataset_kwargs("bridge_dataset", tmp_path, force_recompute_dataset_statistics=True), train=True
     )
-    assert manifest.stat().st_mtime_ns > built
+    (rebuilt,) = own_cache.glob("*/*/index.json")
+    assert rebuilt != manifest
 
 
 @pytest.mark.parametrize(

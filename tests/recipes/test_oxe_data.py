@@ -192,7 +192,7 @@ def test_a_standardize_fn_in_tensorflow_gets_what_it_would_in_octo(tmp_path, own
             and sample["task"]["language_instruction"] == b"TASK %d" % e
         )
         assert sample["observation"]["image_primary"][0, 0, 0].tolist() == [e + 1, t + 1, 200]
-    assert next(own_cache.glob("*/blobs")).stat().st_size < 50  # the images stay in the shards
+    assert next(own_cache.glob("*/*/blobs")).stat().st_size < 50  # the images stay in the shards
 
 
 @needs_shared

@@ -173,9 +173,14 @@ def test_state_survives_moving_the_data_but_not_changing_it(folders, tmp_path):
 
 
 def test_a_dropped_iterator_leaves_no_threads(folders):
-    head(make(folders, threads=3), 1)
+    dataset = make(folders, threads=3)
+    before = set(threading.enumerate())
+    next(iterator := iter(dataset))
+    started = set(threading.enumerate()) - before
+    assert started
+    del iterator
     deadline = time.monotonic() + 30
-    while any(thread.name.startswith("rlds-bridge_") for thread in threading.enumerate()):
+    while any(thread.is_alive() for thread in started):
         assert time.monotonic() < deadline
         time.sleep(0.01)
 

@@ -3,13 +3,19 @@
 import argparse
 import os
 
+import numpy as np
+
 from rlds_bridge.cli.arguments import add_leniency_arguments, add_recipe_argument, find_recipe
 from rlds_bridge.cli.output import say
 from rlds_bridge.formats.exclusions import read_exclusions
+from rlds_bridge.formats.policy import BadDataPolicy
 from rlds_bridge.formats.registry import open_all
-from rlds_bridge.index.build import load_index, publish_index
-from rlds_bridge.index.layout import EMPTY, REJECTED
-from rlds_bridge.recipes.catalogue import VARIANTS, resolve_alias
+from rlds_bridge.index.build import load_index
+from rlds_bridge.index.columns import RecipeColumns
+from rlds_bridge.index.layout import REASONS
+from rlds_bridge.index.published import publish
+from rlds_bridge.index.table import Index
+from rlds_bridge.recipes.catalogue import VARIANTS, in_variant, resolve_alias
 from rlds_bridge.recipes.infer import default_recipe
 from rlds_bridge.recipes.mixes import weights_of
 
@@ -32,24 +38,21 @@ def run(options: argparse.Namespace) -> None:
     if options.mix:
         names = weights_of(options.mix, options.variant)
         paths = [resolve_alias(os.path.join(parent, name)) for parent in paths for name in names]
-    given = find_recipe(options.recipe) if options.recipe else None
-    folders = open_all((path, options.skip_bad) for path in paths)
-    for folder, excluded in zip(folders, read_exclusions(options.exclude, folders), strict=True):
-        recipe = given or default_recipe(folder, options.variant)
-        index = load_index(
-            folder, recipe, skip_bad=options.skip_bad, excluded=excluded, rebuild=options.rebuild, ray=options.ray
-        )
-        status = index.episodes["status"]
-        left_out = {
-            "damaged": len(index.faults),
-            "rejected by the recipe": (status == REJECTED).sum(),
-            "on the list": len(excluded),
-            "empty": (status == EMPTY).sum(),
-        }
-        notes = "".join(f"; left out {count} {reason}" for reason, count in left_out.items() if count)
-        say(f"{folder.name}: {len(index.extremes)} episodes, {len(index.steps)} steps{notes}")
-        for fault in index.faults:
-            say(f"  skipped {fault}")
+    recipe = in_variant(find_recipe(options.recipe), options.variant) if options.recipe else None
+    readers = open_all((path, options.skip_bad) for path in paths)
+    for reader, excluded in zip(readers, read_exclusions(options.exclude, readers), strict=True):
+        columns = RecipeColumns(recipe or default_recipe(reader, options.variant))
+        policy = BadDataPolicy(options.skip_bad, excluded)
+        index = load_index(reader, columns, policy, rebuild=options.rebuild, ray=options.ray)
+        say(f"{reader.name}: {_summary(index)}")
+        say(*(f"  skipped {fault}" for fault in index.faults))
         say(f"  index: {index.folder}")
         if options.publish:
-            say(f"  published: {publish_index(index, folder, recipe, excluded)}")
+            say(f"  published: {publish(index, reader, columns, policy)}")
+
+
+def _summary(index: Index) -> str:
+    statistics = index.statistics["accepted"]
+    counts = {reason: np.count_nonzero(index.episodes["cause"] == cause) for cause, reason in REASONS.items()}
+    left_out = "".join(f"; left out {count} {reason}" for reason, count in counts.items() if count)
+    return f"{statistics.num_trajectories} episodes, {statistics.num_transitions} steps{left_out}"

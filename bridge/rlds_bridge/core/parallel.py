@@ -43,7 +43,7 @@ def run_units(
     count = max(1, min(workers, len(units)))
     if ray is not None:
         workplace = _cluster(job, ray)
-    elif threads_only or count <= _MOST_THREADS:
+    elif count <= _MOST_THREADS:
         workplace = _threads(job, count)
     else:
         workplace = _processes(job, count)

@@ -93,7 +93,12 @@ class Shard(abc.ABC):
 
     def signature(self, records: Sequence[int] | None = None) -> list[object]:
         """JSON values that change whenever reading these episodes could give something else."""
-        return [self.count, *([file.path.name, *(file.status or ())] for file in self.files(records))]
+        files = [[file.path.name, *(file.status or ())] for file in self.files(records)]
+        return [self.count, files, self.metadata_digest(records)]
+
+    def metadata_digest(self, records: Sequence[int] | None = None) -> str:
+        """A hash of what the dataset's metadata says of these episodes, which is the same in every copy."""
+        return ""
 
     def unlisted_records(self) -> str | None:
         """A sentence on what the file holds beyond the episodes that are listed, if anything."""

@@ -1,1 +1,1 @@
-"""The cached table of standardised steps and image locations."""
+"""The index: a cached table with a row for each step, which holds its numbers and says where its images are."""

@@ -14,46 +14,52 @@ from rlds_bridge.storage.writing import write_json
 
 Normalization: TypeAlias = Literal["normal", "bounds", "bounds_q99", "min_max"]
 METHODS = ("normal", "bounds", "bounds_q99", "min_max")
-_OPENVLAS = ("bounds_q99", "min_max")
+_OPENVLA_METHODS = ("bounds_q99", "min_max")
+_OPENVLA_NAMES = {"p01": "q01", "p99": "q99"}
 _EPSILON = 1e-8  # Octo's
 
 
 @dataclass(frozen=True, eq=False)
 class VectorStatistics:
-    """Statistics of the action or of the state, one value per dimension."""
+    """Statistics of the action or of the state, with one value for each dimension."""
 
     mean: NDArray[np.float64]
     std: NDArray[np.float64]
     min: NDArray[np.float64] | None = None
     max: NDArray[np.float64] | None = None
     p01: NDArray[np.float64] | None = None
+    """The 1st percentile."""
     p99: NDArray[np.float64] | None = None
+    """The 99th percentile."""
     mask: NDArray[np.bool_] | None = None
     """False for the dimensions that normalisation leaves alone."""
 
     def normalize(self, values: ArrayLike, method: Normalization = "normal") -> NDArray[np.float32]:
-        """To mean 0 and deviation 1 ("normal"), or from p01..p99 to -1..1 and clipped ("bounds").
+        """Normalise values as the loader does. Dimensions past the dataset's own, which are padding, are cut off.
 
-        "bounds_q99" and "min_max" are OpenVLA's bounds, in which a constant becomes 0, even if masked. In the
-        others it is shifted and not scaled. Dimensions past the dataset's own, which are padding, are cut off.
+        Args:
+            values: Of any shape, with the dimensions last.
+            method: "normal" gives mean 0 and deviation 1, and only shifts a constant. "bounds" maps p01..p99 to -1..1
+                and clips, so that a constant becomes -1 and anything above it 1, as in Octo. "bounds_q99" and
+                "min_max" are OpenVLA's bounds, in which a constant becomes 0, even if it is masked.
         """
-        raw = self._own(values)
-        (origin, scale) = self._origin_and_scale(method)
+        raw = self._without_padding(values)
+        origin, scale = self._origin_and_scale(method)
         scaled = (raw - origin) / scale
         result = self._masked(scaled if method == "normal" else (scaled - 1).clip(-1, 1), raw)
-        return np.where(self.min == self.max, np.float32(0), result) if method in _OPENVLAS else result
+        return np.where(self.min == self.max, np.float32(0), result) if method in _OPENVLA_METHODS else result
 
     def unnormalize(self, values: ArrayLike, method: Normalization = "normal") -> NDArray[np.float32]:
-        """The inverse of `normalize`, except for what "bounds" clipped."""
-        scaled = self._own(values)
-        (origin, scale) = self._origin_and_scale(method)
+        """The inverse of `normalize` with the same method, except for what that clipped."""
+        scaled = self._without_padding(values)
+        origin, scale = self._origin_and_scale(method)
         result = self._masked((scaled if method == "normal" else scaled + 1) * scale + origin, scaled)
-        return np.where(self.min == self.max, origin, result) if method in _OPENVLAS else result
+        return np.where(self.min == self.max, origin, result) if method in _OPENVLA_METHODS else result
 
-    def _own(self, values: ArrayLike) -> NDArray[np.float32]:
+    def _without_padding(self, values: ArrayLike) -> NDArray[np.float32]:
         array = np.asarray(values, np.float32)
         width = self.mean.shape[-1]
-        if not (array.ndim and array.shape[-1] >= width):
+        if not array.ndim or array.shape[-1] < width:
             raise ConfigError(f"Expected {width} dimensions; found shape {array.shape}.")
         return array[..., :width]
 
@@ -71,6 +77,7 @@ class VectorStatistics:
 
 
 def _bounds(statistics: VectorStatistics, method: str) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The values that a method maps to -1 and 1."""
     if method not in METHODS:
         raise ConfigError(f"There is no normalization {method!r}. {choices(method, METHODS)}")
     needed = {"bounds": ("p01", "p99"), "min_max": ("min", "max")}.get(method, ("p01", "p99", "min", "max"))
@@ -94,9 +101,13 @@ class Statistics:
     """Statistics over every split of a dataset, after its recipe."""
 
     action: VectorStatistics
+    """Of the action."""
     proprio: VectorStatistics | None = None
+    """Of the state, if samples have one."""
     num_transitions: int | None = None
+    """The number of steps."""
     num_trajectories: int | None = None
+    """The number of episodes."""
 
     @classmethod
     def load(cls, path: PathLike, name: str | None = None) -> "Statistics":
@@ -118,6 +129,7 @@ class Statistics:
 
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> "Statistics":
+        """Statistics from nested lists or arrays, as in Octo's `dataset_statistics`."""
         proprio = _vector(content, "proprio") if "proprio" in content else None
         try:
             counts = [content.get(key) for key in ("num_transitions", "num_trajectories")]
@@ -127,38 +139,41 @@ class Statistics:
         return cls(_vector(content, "action"), proprio, steps, episodes)
 
     def to_dict(self) -> dict[str, Any]:
-        """Nested arrays, as in Octo's `dataset_statistics`."""
-        return _present(self)
+        """The statistics as nested arrays, as in Octo's `dataset_statistics`."""
+        return _known_fields(self)
 
 
 def to_json(statistics: Statistics) -> dict[str, Any]:
+    """The statistics as nested lists."""
     return map_leaves(np.ndarray.tolist, statistics.to_dict())
 
 
 def save_by_name(path: PathLike, statistics: Mapping[str, Statistics]) -> None:
-    """The dataset_statistics.json of a checkpoint, with the percentiles under both Octo's and OpenVLA's names."""
+    """Write a checkpoint's dataset_statistics.json, with the percentiles under both Octo's and OpenVLA's names."""
     content = {name: to_json(own) for name, own in statistics.items()}
-    for vector in (value for own in content.values() for value in own.values() if isinstance(value, dict)):
-        vector |= {key.replace("p", "q"): vector[key] for key in ("p01", "p99") if key in vector}
+    for own in content.values():
+        for vector in (own[name] for name in ("action", "proprio") if name in own):
+            vector |= {openvla: vector[octo] for octo, openvla in _OPENVLA_NAMES.items() if octo in vector}
     write_json(local_path(path), content)
 
 
-def _present(record: Statistics | VectorStatistics) -> dict[str, Any]:
+def _known_fields(record: Statistics | VectorStatistics) -> dict[str, Any]:
     values = {field.name: getattr(record, field.name) for field in fields(record)}
     return {
-        name: _present(value) if isinstance(value, VectorStatistics) else np.array(value)
+        name: _known_fields(value) if isinstance(value, VectorStatistics) else np.array(value)
         for name, value in values.items()
         if value is not None
     }
 
 
 def _vector(content: Mapping[str, Any], key: str) -> VectorStatistics:
+    """The statistics under one key of a file, checked."""
     given = content.get(key)
     if not isinstance(given, Mapping) or not {"mean", "std"} <= given.keys():
         raise DataError(f"expected {key!r} with at least 'mean' and 'std'; found the keys {list(content)}.")
     arrays: dict[str, Any] = {}
     for name in ("mean", "std", "min", "max", "p01", "p99", "mask"):
-        value = given.get(name, given.get(name.replace("p", "q")))  # OpenVLA writes q01 and q99
+        value = given.get(name, given.get(_OPENVLA_NAMES.get(name)))
         if value is None and name not in ("mean", "std"):
             continue
         try:

@@ -1,36 +1,34 @@
 """Octo's three ways to make a dataset. Buffer sizes and thread counts are accepted and have no effect."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 from rlds_bridge.core.errors import ConfigError
-from rlds_bridge.octo.dataset import OctoDataset, UndecodedDataset
-from rlds_bridge.octo.sources import Request, to_request
+from rlds_bridge.octo.dataset import OctoDataset
+from rlds_bridge.octo.sources import DatasetRequest, to_request
 from rlds_bridge.octo.specs import call_with
 from rlds_bridge.octo.transforms import frame_options, trajectory_options
-from rlds_bridge.pipeline.config import Blocks, Camera, DiskCache, Pipeline
-from rlds_bridge.pipeline.mixture import Mixture
+from rlds_bridge.octo.undecoded import UndecodedStream
+from rlds_bridge.pipeline.config import Blocks, Camera, Conventions, DiskCache, Pipeline
+from rlds_bridge.pipeline.opening import open_pipeline
+from rlds_bridge.pipeline.ranks import detect_ranks
 from rlds_bridge.storage.files import PathLike
 
 _Keywords = Mapping[str, Any]
+_OCTO = Conventions(**{field.name: True for field in fields(Conventions)})
 
 
 def make_dataset_from_rlds(
     name: str, data_dir: PathLike, *, train: bool, seed: int = 0, **dataset_kwargs: Any
 ) -> tuple[OctoDataset, dict[str, Any]]:
-    """Standardised, normalised episodes with undecoded images, and the dataset's statistics."""
+    """One pass over a dataset's standardised, normalised episodes with undecoded images, and its statistics."""
     request = call_with(to_request, dataset_kwargs, "make_dataset_from_rlds", name=name, data_dir=data_dir)
-    # Nothing is decoded, so any size will do.
-    views = {"cameras": request.cameras, "depth": request.depth}
-    options = {kind: [Camera(view, (1, 1)) for view in names] for kind, names in views.items()}
-    mixture = _mixture([request], train, seed=seed, **options)
-    member = mixture.members[0]
-    *stored_chunk, _ = member.index.layout.action_shape
-    if stored_chunk:
-        mixture.pipeline = replace(mixture.pipeline, horizon=stored_chunk[0])
-    statistics = member.statistics.to_dict()
-    return UndecodedDataset(mixture, request.shuffle, False, None, True, statistics), statistics
+    cameras = [Camera(view, (1, 1)) for view in request.cameras]  # nothing is decoded, so any size will do
+    depth = [Camera(view, (1, 1)) for view in request.depth]
+    dataset = _episodes(request, train, seed=seed, cameras=cameras, depth=depth)
+    stream = UndecodedStream(**vars(dataset.stream), dataset=dataset.mixture.sources[0])
+    return replace(dataset, stream=stream), dataset.dataset_statistics
 
 
 def make_single_dataset(
@@ -43,9 +41,7 @@ def make_single_dataset(
 ) -> OctoDataset:
     """One pass over a dataset's episodes, each with all transforms applied."""
     request = call_with(to_request, dataset_kwargs, "dataset_kwargs")
-    options = _options([request], traj_transform_kwargs, frame_transform_kwargs)
-    mixture = _mixture([request], train, seed=seed, **options)
-    return OctoDataset(mixture, request.shuffle, False, None, True, mixture.members[0].statistics.to_dict())
+    return _episodes(request, train, seed=seed, **_options([request], traj_transform_kwargs, frame_transform_kwargs))
 
 
 def make_interleaved_dataset(
@@ -71,20 +67,20 @@ def make_interleaved_dataset(
     weights = [1.0] * count if sample_weights is None or not len(sample_weights) else sample_weights
     if len(weights) != count:
         raise ConfigError(f"Expected {count} sample_weights, one per dataset; found {len(weights)}.")
-    requests = [call_with(to_request, keywords, "dataset_kwargs") for keywords in dataset_kwargs_list]
-    requests = [
-        request._replace(source=replace(request.source, weight=weight))
-        for request, weight in zip(requests, weights, strict=True)
-    ]
+    requests = []
+    for keywords, weight in zip(dataset_kwargs_list, weights, strict=True):
+        request = call_with(to_request, keywords, "dataset_kwargs")
+        requests.append(request._replace(source=replace(request.source, weight=weight)))
     options = _options(requests, traj_transform_kwargs, frame_transform_kwargs)
-    options |= {"blocks": blocks, "disk_cache": disk_cache}
-    mixture = _mixture(requests, train, seed=seed, balance_weights=balance_weights, **options)
-    statistics = {member.name: member.statistics.to_dict() for member in mixture.members}
-    dataset = OctoDataset(mixture, shuffled=True, endless=True, dataset_statistics=statistics)
+    dataset = _open(
+        requests, train, seed=seed, balance_weights=balance_weights, blocks=blocks, disk_cache=disk_cache, **options
+    )
+    dataset = dataset.shuffle().repeat()
     return dataset if batch_size is None else dataset.batch(batch_size)
 
 
-def _options(requests: list[Request], trajectory: _Keywords | None, frame: _Keywords | None) -> dict[str, Any]:
+def _options(requests: list[DatasetRequest], trajectory: _Keywords | None, frame: _Keywords | None) -> dict[str, Any]:
+    """The keywords of `Pipeline` that the two transform dicts stand for."""
     cameras = list(dict.fromkeys(view for request in requests for view in request.cameras))
     depth = list(dict.fromkeys(view for request in requests for view in request.depth))
     return {
@@ -93,11 +89,20 @@ def _options(requests: list[Request], trajectory: _Keywords | None, frame: _Keyw
     }
 
 
-def _mixture(requests: list[Request], train: bool, **options: Any) -> Mixture:
+def _episodes(request: DatasetRequest, train: bool, **options: Any) -> OctoDataset:
+    dataset = _open([request], train, **options).reordered(shuffled=request.shuffle, endless=False, whole_episodes=True)
+    (statistics,) = dataset.dataset_statistics.values()
+    return replace(dataset, dataset_statistics=statistics)
+
+
+def _open(requests: list[DatasetRequest], train: bool, **options: Any) -> OctoDataset:
     pipeline = Pipeline(
         [request.source for request in requests],
         proprio=any(request.proprio for request in requests),
         language=any(request.language for request in requests),
+        conventions=_OCTO,
         **options,
     )
-    return Mixture(pipeline, train=train, like_octo=True)
+    opened = open_pipeline(pipeline, detect_ranks(), train=train)
+    statistics = {source.name: source.normalizer.statistics.to_dict() for source in opened.mixture.sources}
+    return OctoDataset(opened.stream, opened.mixture, statistics)

@@ -77,13 +77,27 @@ def make_oxe_dataset_kwargs_and_weights(
         if name in weights:
             warnings.warn(f"The mix lists {name} twice; its first weight counts.", stacklevel=2)
         weights.setdefault(name, weight)
-    options = (load_camera_views, load_depth, load_proprio, load_language, force_recompute_dataset_statistics)
-    kwargs = [make_oxe_dataset_kwargs(name, data_dir, *options, action_proprio_normalization_type) for name in weights]
+    kwargs = [
+        make_oxe_dataset_kwargs(
+            name,
+            data_dir,
+            load_camera_views,
+            load_depth,
+            load_proprio,
+            load_language,
+            force_recompute_dataset_statistics,
+            action_proprio_normalization_type,
+        )
+        for name in weights
+    ]
     return kwargs, list(weights.values())
 
 
 def standardize_oxe(trajectory: Tree, name: str) -> Tree:
-    """A catalogue recipe as a `standardize_fn`, for users who wrap it in their own."""
+    """A catalogue recipe as a `standardize_fn`, for users who wrap it in their own.
+
+    Users' saved configs name it as `rlds_bridge.octo.oxe:standardize_oxe`, so it stays here.
+    """
     steps = {key: value for key, value in trajectory.items() if key != "traj_metadata"}
     standard = standardize(RECIPES[name], Episode(steps))
     if standard is None:

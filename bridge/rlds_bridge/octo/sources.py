@@ -1,25 +1,29 @@
-"""`dataset_kwargs` as a `Source` with a `Recipe`."""
+"""Octo's `dataset_kwargs` as a `Source` with a `Recipe`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-from rlds_bridge.core.schema import Schema
-from rlds_bridge.formats.registry import open_checked
+from rlds_bridge.formats.policy import BadDataPolicy
+from rlds_bridge.formats.registry import open_checked, open_reader
 from rlds_bridge.index.build import load_index
+from rlds_bridge.index.columns import NO_STATE, RecipeColumns
+from rlds_bridge.index.fingerprint import uses_library
 from rlds_bridge.index.statistics import Statistics
 from rlds_bridge.octo.oxe import standardize_oxe
 from rlds_bridge.octo.specs import ModuleSpec
-from rlds_bridge.octo.trajectories import AllOf, Standardize, uses_tensorflow
+from rlds_bridge.octo.trajectories import AllOf, Standardize, TrajectoryFunction
 from rlds_bridge.pipeline.config import Source
 from rlds_bridge.recipes.catalogue import RECIPES, resolve_alias
-from rlds_bridge.recipes.recipe import Constant, Field, Recipe
+from rlds_bridge.recipes.recipe import Field, Recipe
 from rlds_bridge.storage.files import PathLike
 
+_FunctionSpec: TypeAlias = Mapping[str, Any] | Callable[..., Any]
 
-class Request(NamedTuple):
-    """A source, and what is asked of it."""
+
+class DatasetRequest(NamedTuple):
+    """A source, and what its `dataset_kwargs` ask of it."""
 
     source: Source
     cameras: list[str]
@@ -32,7 +36,7 @@ class Request(NamedTuple):
 def to_request(
     name: str,
     data_dir: PathLike,
-    standardize_fn: Any = None,
+    standardize_fn: _FunctionSpec | None = None,
     shuffle: bool = True,
     image_obs_keys: Mapping[str, str | None] | None = None,
     depth_obs_keys: Mapping[str, str | None] | None = None,
@@ -42,67 +46,81 @@ def to_request(
     dataset_statistics: Mapping[str, Any] | PathLike | None = None,
     force_recompute_dataset_statistics: bool = False,
     action_normalization_mask: Sequence[bool] | None = None,
-    filter_functions: Sequence[Any] = (),
+    filter_functions: Sequence[_FunctionSpec] = (),
     skip_norm: bool = False,
     ignore_errors: bool = False,
     num_parallel_reads: int | None = None,
     num_parallel_calls: int | None = None,
-) -> Request:
-    image_obs_keys = image_obs_keys or {}
-    depth_obs_keys = depth_obs_keys or {}
+    version: int | str | None = None,
+) -> DatasetRequest:
+    """The request that one dict of `dataset_kwargs` stands for. `version` is ours: see `Recipe.version`."""
     path = os.path.join(data_dir, *name.split(":"))
-    recipe = _recipe(standardize_fn, proprio_obs_key, language_key, path)
-    filters = tuple(map(ModuleSpec.instantiate, filter_functions))
-    recipe = replace(
-        recipe,
-        keep=AllOf(filters, _schema_for(filters, path)) if filters else None,
-        cameras=_views(recipe.cameras, image_obs_keys),
-        depth=_views(recipe.depth, depth_obs_keys),
-    )
-    statistics = dataset_statistics
-    if isinstance(dataset_statistics, str | os.PathLike):
-        statistics = Statistics.load(dataset_statistics, name).to_dict()
-    given = Statistics.from_dict(statistics) if isinstance(statistics, Mapping) else None
-    if action_normalization_mask is None and (given is None or given.action.mask is None):
+    cameras = image_obs_keys or {}
+    depth = depth_obs_keys or {}
+    recipe = _with_views(_recipe(standardize_fn, proprio_obs_key, language_key, path), cameras, depth)
+    if filter_functions:
+        recipe = replace(recipe, keep=AllOf(tuple(_function(spec, path) for spec in filter_functions)))
+    recipe = replace(recipe, version=version)
+    statistics = None
+    if isinstance(dataset_statistics, Mapping):
+        statistics = Statistics.from_dict(dataset_statistics)
+    elif isinstance(dataset_statistics, str | os.PathLike):
+        statistics = Statistics.load(dataset_statistics, name)
+    elif force_recompute_dataset_statistics:
+        reader = open_checked(resolve_alias(path), ignore_errors)
+        load_index(reader, RecipeColumns(recipe), BadDataPolicy(ignore_errors), rebuild=True)
+    if action_normalization_mask is None and (statistics is None or statistics.action.mask is None):
         # Octo then normalises every dimension, whatever the recipe says of its gripper.
         action_normalization_mask = [True for part in recipe.action for _ in part.names or ()] or None
-    if force_recompute_dataset_statistics and given is None:
-        load_index(open_checked(resolve_alias(path), ignore_errors), recipe, skip_bad=ignore_errors, rebuild=True)
     method = getattr(action_proprio_normalization_type, "value", action_proprio_normalization_type)
     source = Source(
         path,
         name=name,
         recipe=recipe,
         normalization=None if skip_norm else method,
-        statistics=given,
+        statistics=statistics,
         action_mask=action_normalization_mask,
         bgr=False,
         skip_bad=ignore_errors,
     )
-    wants = proprio_obs_key is not None, language_key is not None
-    return Request(source, list(image_obs_keys), list(depth_obs_keys), *wants, shuffle)
+    return DatasetRequest(
+        source, list(cameras), list(depth), proprio_obs_key is not None, language_key is not None, shuffle
+    )
 
 
-def _recipe(function: Any, proprio: str | None, language: str | None, path: str) -> Recipe:
-    name = function.get("kwargs", {}).get("name") if isinstance(function, Mapping) else None
-    built_in = name in RECIPES and {**function, "args": ()} == ModuleSpec.create(standardize_oxe, name=name)
+def _recipe(function: _FunctionSpec | None, proprio: str | None, language: str | None, path: str) -> Recipe:
+    built_in = _built_in_recipe(function)
     if built_in and proprio in (None, "proprio") and language in (None, "language_instruction"):
-        # The catalogue's own recipe, which shares its index with the typed API and `rlds-bridge index`.
-        recipe = RECIPES[str(name)]
-        return replace(recipe, state=[Constant("none")]) if proprio and not recipe.state else recipe
-    function = function and ModuleSpec.instantiate(function)
+        # The catalogue's own recipe shares its index with the typed API and `rlds-bridge index`.
+        return replace(built_in, state=NO_STATE) if proprio and not built_in.state else built_in
     return Recipe(
-        transform=function and Standardize(function, _schema_for([function], path)),
+        transform=Standardize(_function(function, path)) if function else None,
         state=[] if proprio is None else [Field(f"observation/{proprio}")],
         language=language,
     )
 
 
-def _schema_for(functions: Sequence[Any], path: str) -> Schema | None:
-    return open_checked(resolve_alias(path)).schema if any(map(uses_tensorflow, functions)) else None
+def _built_in_recipe(function: _FunctionSpec | None) -> Recipe | None:
+    """The recipe that a `standardize_fn` from `make_oxe_dataset_kwargs` stands for."""
+    if not isinstance(function, Mapping):
+        return None
+    name = function.get("kwargs", {}).get("name")
+    is_ours = name in RECIPES and {**function, "args": ()} == ModuleSpec.create(standardize_oxe, name=name)
+    return RECIPES[name] if is_ours else None
 
 
-def _views(known: Mapping[str, str], asked: Mapping[str, str | None]) -> dict[str, str]:
-    """The views asked for. The recipe's own stay under other names, so that the index stays the same."""
-    kept = {f"_{view}": key for view, key in known.items()}
-    return kept | {view: f"observation/{key}" for view, key in asked.items() if key is not None}
+def _function(spec: _FunctionSpec, path: str) -> TrajectoryFunction:
+    function = ModuleSpec.instantiate(spec)
+    schema = open_reader(resolve_alias(path)).schema if uses_library(function, "tensorflow") else None
+    return TrajectoryFunction(function, schema)
+
+
+def _with_views(recipe: Recipe, cameras: Mapping[str, str | None], depth: Mapping[str, str | None]) -> Recipe:
+    """The recipe with the views that are asked for. Its own stay under other names, to keep its index the same."""
+
+    def views(own: Mapping[str, str], asked: Mapping[str, str | None]) -> dict[str, str]:
+        hidden = {f"_{view}": key for view, key in own.items()}
+        return hidden | {view: f"observation/{key}" for view, key in asked.items() if key is not None}
+
+    swap = [view if cameras.get(view) else f"_{view}" for view in recipe.swap]
+    return replace(recipe, cameras=views(recipe.cameras, cameras), depth=views(recipe.depth, depth), swap=swap)

@@ -13,6 +13,8 @@ _T = TypeVar("_T")
 
 
 class NormalizationType(str, enum.Enum):
+    """Octo's two normalisations. Their strings serve as well."""
+
     NORMAL = "normal"
     BOUNDS = "bounds"
 
@@ -22,7 +24,7 @@ class ModuleSpec:
 
     @staticmethod
     def create(target: str | Callable[..., Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
-        """`target` is an importable function, or its name as "module:function"."""
+        """The dict for `target`, which is an importable function or its name as "module:function"."""
         path = target if isinstance(target, str) else f"{target.__module__}:{target.__qualname__}"
         if path.count(":") != 1:
             raise ConfigError(f"Expected a function or 'module:function'; found {target!r}.")
@@ -31,6 +33,7 @@ class ModuleSpec:
 
     @staticmethod
     def instantiate(spec: Mapping[str, Any] | Callable[..., Any]) -> Callable[..., Any]:
+        """The function that a dict names, with its arguments bound."""
         if callable(spec):
             return spec
         try:

@@ -11,46 +11,50 @@ from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.frames import Frames, is_images, object_array
 from rlds_bridge.core.schema import Schema, TensorSpec
+from rlds_bridge.core.stable_ids import stable_id
 from rlds_bridge.core.tree import Tree, map_leaves
-from rlds_bridge.index.fingerprint import uses_library
 
 _Images = list[tuple[Frames, dict[bytes, int]]]
+"""Each camera that was given to TensorFlow as bytes, with the step of each of its images."""
 
 
+@stable_id("octo: function of a trajectory")
+@dataclass(frozen=True)
+class TrajectoryFunction:
+    """A user's function of Octo's trajectory dict."""
+
+    function: Callable[[Tree], Any]
+    schema: Schema | None
+    """Given if the function is written with TensorFlow. It then gets tensors, as it would in Octo."""
+
+    def __call__(self, episode: Episode, images: _Images) -> Any:
+        return self.function(_as_tensors(episode, self.schema, images) if self.schema else _trajectory(episode))
+
+
+@stable_id("octo: standardize_fn")
 @dataclass(frozen=True)
 class Standardize:
-    function: Callable[[Tree], Tree]
-    schema: Schema | None = None
-    """Given if the function is written with TensorFlow, which then gets what it would in Octo."""
+    """A `standardize_fn` as a recipe's transform."""
+
+    function: TrajectoryFunction
 
     def __call__(self, episode: Episode) -> Episode:
         images: _Images = []
-        trajectory = _as_tensors(episode, self.schema, images) if self.schema else _trajectory(episode)
-        result = self.function(trajectory)
+        result = self.function(episode, images)
         if not isinstance(result, Mapping):
             raise ConfigError(f"standardize_fn must return the trajectory; found {result!r:.60}.")
         return Episode(map_leaves(lambda leaf: _from_tensor(leaf, images), result), episode.metadata)
 
 
+@stable_id("octo: filter_functions")
 @dataclass(frozen=True)
 class AllOf:
-    functions: tuple[Callable[[Tree], Any], ...]
-    schema: Schema | None = None
+    """`filter_functions` as a recipe's `keep`."""
+
+    functions: tuple[TrajectoryFunction, ...]
 
     def __call__(self, episode: Episode) -> bool:
-        return all(
-            function(
-                _as_tensors(episode, self.schema, [])
-                if self.schema and uses_tensorflow(function)
-                else _trajectory(episode)
-            )
-            for function in self.functions
-        )
-
-
-def uses_tensorflow(function: object) -> bool:
-    """Whether a function is written with TensorFlow, and so needs tensors."""
-    return uses_library(function, "tensorflow")
+        return all(function(episode, []) for function in self.functions)
 
 
 def _trajectory(episode: Episode) -> Tree:
@@ -99,7 +103,8 @@ def _from_tensor(leaf: Any, images: _Images) -> Any:
     if not hasattr(leaf, "numpy"):
         return leaf
     array = np.asarray(leaf.numpy())
-    for frames, places in images if array.dtype == object and array.ndim == 1 else ():
-        if len(array) and all(data in places for data in array):
-            return frames[[places[data] for data in array]]
+    if array.dtype == object and array.ndim == 1 and len(array):
+        for frames, steps in images:
+            if all(data in steps for data in array):
+                return frames[[steps[data] for data in array]]
     return array

@@ -1,4 +1,4 @@
-"""`traj_transform_kwargs` and `frame_transform_kwargs` as arguments of `Pipeline`."""
+"""Octo's `traj_transform_kwargs` and `frame_transform_kwargs` as arguments of `Pipeline`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -37,6 +37,7 @@ def trajectory_options(
     post_chunk_transforms: Sequence[Any] = (),
     num_parallel_calls: int | None = None,
 ) -> dict[str, Any]:
+    """The keywords of `Pipeline` that `traj_transform_kwargs` stands for."""
     if post_chunk_transforms:
         raise ConfigError(
             "post_chunk_transforms need whole chunked episodes, which are never built here. Apply them to the batch."
@@ -74,6 +75,8 @@ def frame_options(
     image_dropout_keep_key: str | None = None,
     num_parallel_calls: int | None = None,
 ) -> dict[str, Any]:
+    """The keywords of `Pipeline` that `frame_transform_kwargs` stands for, given the names of the views."""
+
     def size(sizes: Any, view: str) -> Any:
         return sizes.get(view) if hasattr(sizes, "get") else sizes
 
@@ -103,6 +106,7 @@ def _task_options(
     paraphrases_repo: str | None = None,
     paraphrases_filename: str | None = None,
 ) -> tuple[float | None, Paraphrase | None]:
+    """How often a sample keeps its goal images, and its paraphrases."""
     if strategy not in _TASK_STRATEGIES:
         raise ConfigError(f"There is no strategy {strategy!r}. {choices(strategy, _TASK_STRATEGIES)}")
     if "delete" in strategy:
@@ -126,6 +130,7 @@ def _task_options(
 
 
 def _augmentations(options: Mapping[str, Any]) -> list[augment.Augmentation]:
+    """The steps of one view's dict in `image_augment_kwargs`."""
     if "augment_order" not in options:
         raise ConfigError(f"image_augment_kwargs needs 'augment_order'; found {list(options)}.")
     for name in {*options, *options["augment_order"]} - {"augment_order"}:

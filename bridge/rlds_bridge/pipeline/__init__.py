@@ -1,1 +1,4 @@
-"""Which step is drawn when, and the numbers that go with it."""
+"""The stages that a sample flows through, in NumPy alone. `stream.py` puts them in a row.
+
+config -> order -> samples -> fetch -> decode -> transforms -> batch
+"""

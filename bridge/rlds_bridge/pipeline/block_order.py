@@ -1,7 +1,7 @@
 """The block order: whole episodes, shuffled inside a moving window. It too is a pure function of the seed and `i`.
 
-An epoch is a list of visits to episodes, each dataset's evenly spread and in a new order on every lap. That
-list is cut into lanes, and sample `i` comes from lane `i % lanes`. A rank takes every n-th sample, so it stays
+An epoch's schedule is a list of visits to episodes, each dataset's evenly spread and in a new order every time round.
+That list is cut into lanes, and sample `i` comes from lane `i % lanes`. A rank takes every n-th sample, so it stays
 within its own lanes, and no two ranks fetch one episode. A lane is shuffled one block of steps at a time.
 """
 
@@ -10,83 +10,100 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rlds_bridge.pipeline import stateless_random
-from rlds_bridge.pipeline.order import IntArray, Order, Positions, dealt
+from rlds_bridge.pipeline.order import IntArray, Order, Positions, samples_per_dataset
+from rlds_bridge.pipeline.stateless_random import key, permute, uniform
 
 
 class _Visits(NamedTuple):
-    starts: IntArray  # within the epoch
-    slots: IntArray  # the first of each visit
-    laps: IntArray
+    """Visits to episodes, each of which takes some consecutive slots."""
+
+    times: NDArray[np.float64]
+    """When in the epoch each comes, from 0 to 1."""
+    counts: IntArray
+    first_slots: IntArray
+    dataset_epochs: IntArray
+    """How often the dataset has been gone through before."""
+
+
+class _Schedule(NamedTuple):
+    """The visits of one epoch, in order."""
+
+    starts: IntArray
+    """Where in the epoch each begins."""
+    first_slots: IntArray
+    dataset_epochs: IntArray
 
 
 class BlockOrder:
-    """Without `weights`, an epoch has every slot once."""
+    """The block order over the slots of `order`. Without `weights`, an epoch has every slot once."""
 
     def __init__(self, order: Order, weights: NDArray[np.float64] | None, seed: int, window: int, lanes: int) -> None:
         self._order = order
         self._weights = weights
         self._seed = seed
         self._lanes = lanes
-        self._block = max(1, window // lanes)
-        self._epochs: dict[int, _Visits] = {}
+        self._block_size = max(1, window // lanes)
+        self._schedules: dict[int, _Schedule] = {}
 
     def positions(self, numbers: IntArray) -> Positions:
-        size = self._order.size
-        lanes = self._lanes
-        block = self._block
-        epochs, place = np.divmod(numbers, size)
-        turn, lane = np.divmod(place, lanes)
-        # Lanes change blocks at different times, so that fetching is steady.
-        lead = lane * block // lanes
-        number = (turn + lead) // block
-        low = np.maximum(number * block - lead, 0)
-        high = np.minimum((number + 1) * block - lead, size // lanes + (lane < size % lanes))
-        turn = low + stateless_random.permute(
-            turn - low, high - low, stateless_random.key(self._seed, "block", epochs, lane, number)
-        )
-        place = lane * (size // lanes) + np.minimum(lane, size % lanes) + turn
-        slots = np.empty_like(place)
-        laps = np.empty_like(place)
+        """The steps that these samples are."""
+        epochs, offsets = np.divmod(numbers, self._order.size)
+        places = self._shuffled(epochs, offsets)
+        slots = np.empty_like(places)
+        dataset_epochs = np.empty_like(places)
         for epoch in np.unique(epochs).tolist():
             rows = epochs == epoch
-            visits = self._visits(epoch)
-            visit = visits.starts.searchsorted(place[rows], "right") - 1
-            slots[rows] = visits.slots[visit] + place[rows] - visits.starts[visit]
-            laps[rows] = visits.laps[visit]
-        return self._order.locate(slots, laps)
+            schedule = self._schedule(epoch)
+            visit = schedule.starts.searchsorted(places[rows], "right") - 1
+            slots[rows] = schedule.first_slots[visit] + places[rows] - schedule.starts[visit]
+            dataset_epochs[rows] = schedule.dataset_epochs[visit]
+        return self._order.locate(slots, dataset_epochs)
 
-    def _visits(self, epoch: int) -> _Visits:
-        if (visits := self._epochs.get(epoch)) is None:
-            order = self._order
-            weights = self._weights
-            before, after = (
-                e * order.sizes if weights is None else dealt(e * order.size, weights) for e in (epoch, epoch + 1)
-            )
-            parts = [self._visits_of(d, int(before[d]), int(after[d])) for d in np.flatnonzero(after > before).tolist()]
-            times, counts, slots, laps = map(np.concatenate, zip(*parts, strict=True))
-            ordered = np.argsort(times, kind="stable")
-            visits = _Visits(np.cumsum(counts[ordered]) - counts[ordered], slots[ordered], laps[ordered])
-            self._epochs = {**dict(list(self._epochs.items())[-1:]), epoch: visits}
-        return visits
+    def _shuffled(self, epochs: IntArray, offsets: IntArray) -> IntArray:
+        """The place in its epoch's schedule that each sample takes."""
+        shortest_lane, longer_lanes = divmod(self._order.size, self._lanes)
+        within_lane, lane = np.divmod(offsets, self._lanes)
+        lead = lane * self._block_size // self._lanes  # lanes change blocks at different times, so fetching is steady
+        block = (within_lane + lead) // self._block_size
+        low = np.maximum(block * self._block_size - lead, 0)
+        high = np.minimum((block + 1) * self._block_size - lead, shortest_lane + (lane < longer_lanes))
+        within_lane = low + permute(within_lane - low, high - low, key(self._seed, "block", epochs, lane, block))
+        return lane * shortest_lane + np.minimum(lane, longer_lanes) + within_lane
 
-    def _visits_of(
-        self, dataset: int, start: int, stop: int
-    ) -> tuple[NDArray[np.float64], IntArray, IntArray, IntArray]:
-        """Those that make up a dataset's turns from `start` to `stop`, with their times from 0 to 1."""
+    def _schedule(self, epoch: int) -> _Schedule:
+        if (schedule := self._schedules.get(epoch)) is not None:
+            return schedule
+        before = self._samples_before(epoch)
+        after = self._samples_before(epoch + 1)
+        parts = [self._visits(d, int(before[d]), int(after[d])) for d in np.flatnonzero(after > before).tolist()]
+        visits = _Visits(*map(np.concatenate, zip(*parts, strict=True)))
+        by_time = np.argsort(visits.times, kind="stable")
+        counts = visits.counts[by_time]
+        schedule = _Schedule(np.cumsum(counts) - counts, visits.first_slots[by_time], visits.dataset_epochs[by_time])
+        previous = list(self._schedules.items())[-1:]  # reading ahead may span two epochs
+        self._schedules = dict([*previous, (epoch, schedule)])
+        return schedule
+
+    def _samples_before(self, epoch: int) -> IntArray:
+        """How many samples each dataset has given before this epoch."""
+        if self._weights is None:
+            return epoch * self._order.sizes
+        return samples_per_dataset(epoch * self._order.size, self._weights)
+
+    def _visits(self, dataset: int, start: int, stop: int) -> _Visits:
+        """The visits that make up a dataset's samples from number `start` to `stop`."""
         order = self._order
-        size = int(self._order.sizes[dataset])
+        size = int(order.sizes[dataset])
         first, end = order.first_episodes[dataset : dataset + 2]
-        laps = np.arange(start // size, (stop - 1) // size + 1)
-        keys = stateless_random.key(self._seed, "visits", laps[:, None], np.arange(first, end))
+        epochs = np.arange(start // size, (stop - 1) // size + 1)
+        keys = key(self._seed, "visits", epochs[:, None], np.arange(first, end))
         episodes = first + keys.argsort(axis=1, kind="stable").ravel()
-        laps = laps.repeat(end - first)
+        epochs = epochs.repeat(end - first)
         lengths = order.starts[episodes + 1] - order.starts[episodes]
-        begins = laps[0] * size + np.cumsum(lengths) - lengths
+        begins = epochs[0] * size + np.cumsum(lengths) - lengths
         low = begins.clip(start, stop)
-        high = (begins + lengths).clip(start, stop)
-        times = (low - start + (high - low) * stateless_random.uniform(self._seed, "times", laps, episodes)) / (
-            stop - start
-        )
-        used = high > low
-        return times[used], (high - low)[used], (order.starts[episodes] + low - begins)[used], laps[used]
+        counts = (begins + lengths).clip(start, stop) - low
+        times = (low - start + counts * uniform(self._seed, "times", epochs, episodes)) / (stop - start)
+        is_used = counts > 0
+        first_slots = order.starts[episodes] + low - begins
+        return _Visits(times[is_used], counts[is_used], first_slots[is_used], epochs[is_used])

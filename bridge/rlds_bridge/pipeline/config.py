@@ -1,12 +1,16 @@
-"""The description of a pipeline. It is plain data: nothing is read until a dataset is made from it."""
+"""The config stage: the description of a pipeline. Nothing is read until a dataset is made from it."""
 
+import contextlib
+import inspect
 import math
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rlds_bridge.core.errors import ConfigError, choices
 from rlds_bridge.core.validation import check_counts, check_probability, freeze_list
@@ -18,26 +22,33 @@ from rlds_bridge.recipes.mixes import weights_of
 from rlds_bridge.recipes.recipe import Recipe
 from rlds_bridge.storage.files import PathLike
 
+Transform: TypeAlias = Callable[[dict[str, Any], np.random.Generator], dict[str, Any]]
+ImageFunction: TypeAlias = Callable[[NDArray[np.uint8], np.random.Generator], NDArray[np.uint8]]
+
 
 @dataclass(frozen=True)
 class Source:
-    """One dataset of a mixture."""
+    """One dataset of a mixture, and how to read it."""
 
     path: PathLike
+    """The folder or URL of a dataset in any known format."""
     _: KW_ONLY
     weight: float = 1.0
+    """Its share of an endless stream. A single pass takes every sample once, unless this is 0."""
     recipe: Recipe | None = None
     """By default the built-in one for the dataset's name, or else one inferred from its schema."""
     variant: Variant = "octo"
-    """Whose built-in recipe, where Octo's and OpenVLA's differ."""
+    """Whose form of a built-in recipe to use, "octo" or "openvla"."""
     bgr: bool | None = None
     """Whether the cameras are stored as BGR. By default as the recipe and the schema tell."""
     name: str | None = None
     """What samples give as `dataset_name`. By default the dataset's own name."""
     split: str | None = None
-    """By default as in Octo: "train" and "val" if there is a "val", else 95% and 5% of "train"."""
+    """The TFDS split expression to train on. By default "train" if there is a "val", and else "train[:95%]"."""
     validation_split: str | None = None
+    """The one for `train=False`. By default "val", or else "train[95%:]"."""
     normalization: Normalization | None = "normal"
+    """The method of `VectorStatistics.normalize`. None leaves actions and states as they are."""
     statistics: Statistics | PathLike | None = None
     """Statistics to use in place of the dataset's own, such as a checkpoint's."""
     action_mask: Sequence[bool] | None = None
@@ -45,7 +56,7 @@ class Source:
     exclude: PathLike | None = None
     """The list of bad episodes that `rlds-bridge verify` wrote."""
     skip_bad: bool = False
-    """Leave damaged episodes out, with a warning that counts them, instead of raising."""
+    """Leave damaged episodes out and mask damaged images, with a warning, instead of raising."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.path, str | os.PathLike):
@@ -54,47 +65,78 @@ class Source:
             raise ConfigError(f"There is no variant {self.variant!r}. {choices(self.variant, VARIANTS)}")
         if not 0 <= self.weight < math.inf:
             raise ConfigError(f"{self.path}: a weight is 0 or more; found {self.weight}.")
-        if self.normalization is not None and self.normalization not in METHODS:
-            raise ConfigError(
-                f"There is no normalization {self.normalization!r}. {choices(self.normalization, METHODS)}"
-            )
+        if self.normalization not in (None, *METHODS):
+            known = choices(self.normalization, METHODS)
+            raise ConfigError(f"There is no normalization {self.normalization!r}. {known}")
         if not isinstance(self.recipe, Recipe | None):
             raise ConfigError(f"{self.path}: expected a Recipe, such as RECIPES['kuka']; found {self.recipe!r}.")
 
 
 def oxe_mix(mix: str | Mapping[str, float], data_dir: PathLike, **options: Any) -> list[Source]:
-    """The sources of a named mix, or of weights by dataset name, in `data_dir`. `options` go to each."""
+    """The sources of a mixture of Open X-Embodiment datasets.
+
+    Args:
+        mix: The name of a built-in mix, or weights by dataset name.
+        data_dir: The folder or URL that has a folder for each dataset.
+        options: Fields of `Source`, given to each.
+    """
     weights = weights_of(mix, options.get("variant", "octo")) if isinstance(mix, str) else mix
     return [
-        Source(os.path.join(data_dir, name), **{"name": name, "weight": w, **options}) for name, w in weights.items()
+        Source(os.path.join(data_dir, name), **{"name": name, "weight": weight, **options})
+        for name, weight in weights.items()
     ]
+
+
+def _freeze_functions(owner: object, name: str, argument: str, *other_kinds: type) -> None:
+    """Make the field a tuple of functions `f(argument, rng)`, or of objects of `other_kinds`. It may be one item."""
+    given = getattr(owner, name)
+    items = tuple(given) if isinstance(given, list | tuple) else (given,)
+    where = f"{type(owner).__name__}.{name}"
+    for item in items:
+        if isinstance(item, type):
+            raise ConfigError(f"{where} has the class {item.__name__}. Pass {item.__name__}().")
+        if isinstance(item, other_kinds):
+            continue
+        if not callable(item):
+            kinds = "".join(f"{kind.__name__} or " for kind in other_kinds)
+            raise ConfigError(f"{where} is a list of {kinds}functions f({argument}, rng); found {given!r}.")
+        try:
+            with contextlib.suppress(ValueError):  # some built-in functions have no signature to check
+                inspect.signature(item, follow_wrapped=False).bind(argument, "rng")
+        except TypeError as error:
+            raise ConfigError(f"{where} has {item!r}, which is called as f({argument}, rng): {error}.") from None
+    object.__setattr__(owner, name, items)
 
 
 @dataclass(frozen=True)
 class Camera:
-    """One view, given as `image_<name>` or `depth_<name>`. It is zero and masked where a dataset lacks it."""
+    """One view, which samples hold as `image_<name>` or `depth_<name>`. It is masked where a dataset lacks it."""
 
     name: str
+    """A view of the recipes, such as "primary" or "wrist"."""
     size: tuple[int, int] | None = None
-    """(height, width). By default the stored size, which all datasets must then share."""
-    augment: Sequence[Augmentation] = ()
-    """Applied in this order, after resizing, in training only."""
+    """(height, width) to resize to. By default the stored size, which all datasets must then share."""
+    augment: Sequence[Augmentation | ImageFunction] = ()
+    """Applied in this order, after resizing, in training only. Each is a built-in augmentation or any
+    `f(images, rng)`, which gets one sample's window and goal as uint8 (N, H, W, 3) and returns that shape and type.
+    `rng` is a NumPy `Generator` keyed by the seed and the sample's number."""
 
     def __post_init__(self) -> None:
         if self.size is not None:
             check_size(self.size)
             object.__setattr__(self, "size", tuple(map(int, self.size)))
-        freeze_list(self, "augment", Augmentation)
+        _freeze_functions(self, "augment", "images", Augmentation)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Goal:
-    """Add to `task` the observation of a step drawn uniformly from this one to the episode's last."""
+    """Goal relabelling: `task` gets the observation of a step drawn uniformly from the sample's own to the last."""
 
     max_distance: int | None = None
     """The goal is fewer than this many steps ahead."""
     keep_image_probability: float | None = None
-    """If set, a training sample with an instruction keeps either its goal images, this often, or that."""
+    """If set, a training sample that has an instruction gets only one of the two: the goal's images with this
+    probability, and otherwise the instruction."""
 
     def __post_init__(self) -> None:
         check_counts(self, "max_distance")
@@ -103,10 +145,12 @@ class Goal:
 
 @dataclass(frozen=True)
 class Paraphrase:
-    """This often, replace a training sample's instruction by a draw from itself and its `variants`."""
+    """Other wordings for the instructions of training samples."""
 
     variants: Mapping[str, Sequence[str]]
+    """By instruction, its other wordings."""
     probability: float = 0.5
+    """How often an instruction is replaced by a uniform draw from itself and its variants."""
 
     def __post_init__(self) -> None:
         check_probability(self, "probability")
@@ -117,10 +161,12 @@ class Paraphrase:
 
 @dataclass(frozen=True)
 class ImageDropout:
-    """Blank and mask each camera of a training sample this often. One always stays: `keep`, or any."""
+    """Blanking and masking of whole cameras in training samples. One camera always stays."""
 
     probability: float
+    """How often each camera is dropped."""
     keep: str | None = None
+    """The camera that stays. By default one is drawn."""
 
     def __post_init__(self) -> None:
         check_probability(self, "probability")
@@ -128,18 +174,21 @@ class ImageDropout:
 
 @dataclass(frozen=True, kw_only=True)
 class Filter:
-    """Episodes to leave out. Limits are on the absolute value after normalisation."""
+    """Which whole episodes to leave out."""
 
     require_language: bool = False
+    """Leave out those without an instruction."""
     max_action: float | None = None
+    """Leave out those with a larger absolute value in any action, after normalisation."""
     max_proprio: float | None = None
+    """The same for the state. It needs `Pipeline(proprio=True)`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Blocks:
-    """Shuffle inside a moving window of whole episodes, for stores where small reads at random are slow."""
+    """The block order: a shuffle inside a moving window of whole episodes, for stores where random reads are slow."""
 
-    window: int = 1 << 16  # about 1,500 episodes of `oxe_magic_soup`, and 4 GB over all ranks
+    window: int = 1 << 16
     """The steps that are open at a time, over all ranks."""
     lanes: int = 64
     """Independent parts of the window. Ranks fetch disjoint episodes if their number divides this."""
@@ -150,52 +199,104 @@ class Blocks:
 
 @dataclass(frozen=True)
 class DiskCache:
-    """Keep what was fetched from a remote store in this folder. The least recently used goes first."""
+    """A folder that keeps what was fetched from a remote store. Ranks and runs may share it."""
 
     path: PathLike
+    """A local folder."""
     gigabytes: float
+    """Its limit. The least recently used goes first."""
 
     def __post_init__(self) -> None:
-        if not 0 < self.gigabytes < 1000000000.0:
+        if not 0 < self.gigabytes < 1e9:
             raise ConfigError(f"DiskCache.gigabytes is above 0; found {self.gigabytes}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conventions:
+    """The ways in which Octo's loader differs from a `Pipeline`, and which its checkpoints were trained on."""
+
+    late_goal_masks: bool = False
+    """The masks notice the goal two steps late."""
+    unit_depth: bool = False
+    """Integer depth images are scaled to 0..1."""
+    float32_statistics: bool = False
+    """The mean and deviation of a small dataset show the rounding of float32 sums."""
+    balance_by_all_splits: bool = False
+    """`balance_weights` counts the steps of every split."""
+    draw_empty_instructions: bool = False
+    """An empty instruction may be drawn where there is another."""
+    pad_unknown_views: bool = False
+    """A view that no dataset has is padding, and not a mistake."""
+    use_rejected_episodes: bool = False
+    """Episodes that a built-in recipe's `keep` rejects are used."""
 
 
 @dataclass(frozen=True)
 class Pipeline:
-    """What to read and what each sample holds. `sources` and `cameras` also take paths and names."""
+    """What to read, and what each sample holds. Give it to `TorchRLDSDataset` or `NumpyDataset`."""
 
     sources: Sequence[Source]
+    """The datasets, as `Source`s or paths."""
     _: KW_ONLY
     cameras: Sequence[Camera] = (Camera("primary"),)
+    """The colour views, as `Camera`s or names."""
     depth: Sequence[Camera] = ()
+    """The depth views, likewise."""
     proprio: bool = False
+    """Whether samples hold the recipe's state, as `observation["proprio"]`."""
     language: bool = True
+    """Whether samples hold the instruction."""
     window: int = 1
-    """How many observations, ending with the sample's step."""
+    """How many observations a sample has, ending with its own step."""
     horizon: int = 1
     """How many actions follow each of those observations."""
     future_actions: int | None = None
-    """OpenVLA's form instead: one run of actions, the window's and then this many, neutral past the goal."""
+    """OpenVLA's form in place of `horizon`: one run of actions, the window's and then this many."""
     goal: Goal | None = None
+    """Adds a goal observation to `task`."""
     paraphrase: Paraphrase | None = None
+    """Varies the instructions."""
     image_dropout: ImageDropout | None = None
+    """Drops cameras at random."""
     filter: Filter = Filter()
+    """Leaves episodes out."""
     subsample_length: int | None = None
     """At most this many steps of an episode in one training pass, so that long ones do not dominate."""
-    balance_weights: bool = True  # as the named mixes assume
-    """Multiply each weight by its dataset's steps, so that equal weights make all steps equally likely."""
+    balance_weights: bool = True
+    """Multiply each weight by its dataset's steps, as the named mixes assume."""
     action_dim: int | None = None
-    """Pad actions to this width. Needed when the datasets' widths differ."""
+    """Pad actions with zeros to this width. Needed when the datasets' widths differ."""
     proprio_dim: int | None = None
+    """The same for the state."""
     seed: int = 0
+    """Decides the order and every random draw."""
     blocks: Blocks | None = None
-    """By default the shuffle is global."""
+    """Shuffle by whole episodes. By default the shuffle is global."""
     disk_cache: DiskCache | None = None
+    """Where to keep what was fetched from a URL. By default in a temporary folder."""
+    transforms: Sequence[Transform] = ()
+    """Functions `f(sample, rng)` that return the sample. They run in order on every finished sample, in training and
+    in validation. `rng` is a NumPy `Generator` keyed by the seed and the sample's number."""
+    conventions: Conventions = field(default=Conventions(), repr=False)
+    """Internal: `rlds_bridge.octo` sets it."""
 
     def __post_init__(self) -> None:
         freeze_list(self, "sources", Source, (str, os.PathLike))
         if not self.sources:
             raise ConfigError("A pipeline needs at least one source.")
+        self._check_cameras()
+        self._check_options()
+        check_counts(self, "window", "horizon", "subsample_length", "action_dim", "proprio_dim")
+        check_storage_options(self.blocks, self.disk_cache)
+        _freeze_functions(self, "transforms", "sample")
+        if not isinstance(self.seed, int | np.integer):
+            raise ConfigError(f"The seed is an integer; found {self.seed!r}.")
+        object.__setattr__(self, "seed", int(self.seed))
+        future = self.future_actions
+        if future is not None and (not isinstance(future, int) or future < 0 or self.horizon != 1):
+            raise ConfigError(f"future_actions is 0 or more, and replaces horizon; found {future} and {self.horizon}.")
+
+    def _check_cameras(self) -> None:
         for name in ("cameras", "depth"):
             freeze_list(self, name, Camera, (str,))
             views = [camera.name for camera in getattr(self, name)]
@@ -203,32 +304,30 @@ class Pipeline:
                 raise ConfigError(f"Pipeline.{name} names a view twice: {views}.")
         if any(camera.augment for camera in self.depth):
             raise ConfigError("Depth takes no augmentations.")
-        check_counts(self, "window", "horizon", "subsample_length", "action_dim", "proprio_dim")
-        if not isinstance(self.seed, int | np.integer):
-            raise ConfigError(f"The seed is an integer; found {self.seed!r}.")
-        object.__setattr__(self, "seed", int(self.seed))
-        if self.future_actions is not None and (
-            not (isinstance(self.future_actions, int) and self.future_actions >= 0 and (self.horizon == 1))
-        ):
-            raise ConfigError(
-                f"future_actions is 0 or more, and replaces horizon; found {self.future_actions} and {self.horizon}."
-            )
-        kinds = {
-            "goal": Goal,
-            "paraphrase": Paraphrase,
-            "image_dropout": ImageDropout,
-            "blocks": Blocks,
-            "disk_cache": DiskCache,
-        }
-        for name, kind in kinds.items():
-            value = getattr(self, name)
-            if value is not None and (not isinstance(value, kind)):
-                raise ConfigError(f"{name} is a {kind.__name__}; found {value!r}.")
+
+    def _check_options(self) -> None:
+        _check_type("goal", self.goal, Goal)
+        _check_type("paraphrase", self.paraphrase, Paraphrase)
+        _check_type("image_dropout", self.image_dropout, ImageDropout)
         if not isinstance(self.filter, Filter):
             raise ConfigError(f"filter is a Filter; found {self.filter!r}.")
-        if not self.language and self.filter.require_language:
+        if self.filter.require_language and not self.language:
             raise ConfigError("require_language needs language=True.")
-        if self.image_dropout and (keep := self.image_dropout.keep):
-            views = [camera.name for camera in self.cameras]
-            if keep not in views:
-                raise ConfigError(f"ImageDropout keeps {keep!r}, which is not loaded. {choices(keep, views)}")
+        if self.filter.max_proprio is not None and not self.proprio:
+            warnings.warn(
+                "max_proprio has no effect, since the samples have no state. Pass proprio=True.", stacklevel=4
+            )
+        views = [camera.name for camera in self.cameras]
+        if self.image_dropout and (keep := self.image_dropout.keep) and keep not in views:
+            raise ConfigError(f"ImageDropout keeps {keep!r}, which is not loaded. {choices(keep, views)}")
+
+
+def check_storage_options(blocks: Blocks | None, disk_cache: DiskCache | None) -> None:
+    """Raise unless these have their types."""
+    _check_type("blocks", blocks, Blocks)
+    _check_type("disk_cache", disk_cache, DiskCache)
+
+
+def _check_type(name: str, value: object, kind: type) -> None:
+    if value is not None and not isinstance(value, kind):
+        raise ConfigError(f"{name} is a {kind.__name__}; found {value!r}.")

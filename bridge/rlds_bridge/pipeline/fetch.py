@@ -1,90 +1,104 @@
-"""Where the bytes of a sample's images come from: a local file, or a piece of a remote one."""
+"""The fetch stage: from refs to the stored bytes of images, with reads started ahead of need."""
 
-import math
-import os
+import contextlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import NamedTuple
 
 from rlds_bridge.core.errors import DataError
+from rlds_bridge.core.frames import ByteRange
+from rlds_bridge.formats.mp4.packets import PacketRun, PacketTable
 from rlds_bridge.formats.mp4.video import Video
-from rlds_bridge.pipeline.config import Pipeline
-from rlds_bridge.pipeline.sources import Member
-from rlds_bridge.pipeline.views import View
-from rlds_bridge.storage.files import Location, local_path, read_ahead, read_ranges
-from rlds_bridge.storage.range_cache import Range, RangeCache
-from rlds_bridge.storage.remote import Remote
+from rlds_bridge.pipeline.image_requests import BLANK, ImageRef, ImageRequest, ImageStore, IndexedVideo
+from rlds_bridge.storage.files import read_ahead
+from rlds_bridge.storage.pinned import PinnedFile
+from rlds_bridge.storage.range_cache import RangeCache
 
-REMOTE_READ_AHEAD = 1024  # samples: a second or more of decoding, which outlasts a retry
-_VIDEO_FRAME_BYTES = 30_000
-_WINDOWS_KEPT = 3  # the open blocks, those being fetched, and episodes that reach into the next
-_LEAST_SPOOL = 512 << 20
+_SAMPLES_BETWEEN_REMINDERS = 1024  # after which the cache is told again that an episode is in use
 
 
-class Wanted(NamedTuple):
-    """The images of one view of one sample. In a video, offsets are frame numbers."""
+class Packets(NamedTuple):
+    """The stored bytes that some frames of a video are decoded from."""
 
-    source: Location | Video
-    ranges: list[Range]
-    episode: Range | None
-    """All of the episode's images of that view, if the order will soon want the others too."""
-
-    def read(self, pieces: RangeCache | None) -> list[Any]:
-        """Bytes, or a video's pixels. A blank has no bytes."""
-        if not isinstance(self.source, Video):
-            return _read(pieces, self.episode, self.source, self.ranges)
-        decoded = iter(list(self.source.decode([frame for frame, size in self.ranges if size])))
-        return [next(decoded) if size else b"" for _, size in self.ranges]
-
-    def announce(self, pieces: RangeCache | None) -> None:
-        """Only a hint: the real read reports any fault."""
-        path = self.source
-        wanted = [self.episode] if self.episode else [item for item in self.ranges if item[1]]
-        if isinstance(path, Video):
-            try:
-                path = path.path
-                wanted = [piece] if (piece := self._video_piece()) else []
-            except DataError:
-                return
-        if isinstance(path, Path):
-            read_ahead(path, wanted)
-        elif pieces:
-            for piece in wanted:
-                pieces.announce(path, piece)
-
-    def _video_piece(self) -> Range | None:
-        assert isinstance(self.source, Video)
-        return self.episode and None
+    video: Video
+    entry: bytes
+    runs: list[tuple[PacketRun, list[bytes]]]
 
 
-def open_pieces(
-    members: Sequence[Member], views: Sequence[View], weights: NDArray[np.float64], pipeline: Pipeline
-) -> RangeCache | None:
-    if not any(member.is_remote for member in members):
-        return None
-    if cache := pipeline.disk_cache:
-        return RangeCache(local_path(cache.path), int(cache.gigabytes * 1e9))
-    steps = float(REMOTE_READ_AHEAD)
-    if blocks := pipeline.blocks:
-        steps += blocks.window / math.gcd(blocks.lanes, int(os.environ.get("WORLD_SIZE", "1")))
-    sizes = [
-        _bytes_per_sample(member, [view.columns[at] for view in views], pipeline) for at, member in enumerate(members)
-    ]
-    return RangeCache(None, max(_LEAST_SPOOL, int(_WINDOWS_KEPT * steps * (weights @ sizes))))
+@dataclass(frozen=True)
+class Fetcher:
+    """Reads images from local files, and from remote ones through `cache`."""
+
+    store: ImageStore
+    cache: RangeCache | None
+    by_episode: bool
+    """Whether the order will soon want the rest of each episode, which is then fetched as one range."""
+
+    def fetch(self, refs: Sequence[ImageRef], extent: ByteRange) -> list[bytes] | Packets:
+        """The bytes of one camera of one sample. No ref is blank. `extent` is that camera's in the whole episode."""
+        source = self.store.files[refs[0].file]
+        if isinstance(source, PinnedFile):
+            ranges = [(ref.offset, ref.size) for ref in refs]
+            if self.by_episode or isinstance(source.path, Path):
+                return self._read(source, extent, ranges)
+            return [self._read(source, byte_range, [byte_range])[0] for byte_range in ranges]
+        table = _packet_table(source, refs[0])
+        whole = table.extent() if self.by_episode and self.cache else None
+        runs = table.runs([ref.frame for ref in refs])
+        fetched = [(run, self._read(source.video.file, whole or run.extent(), run.ranges)) for run in runs]
+        return Packets(source.video, table.entry, fetched)
+
+    def prefetch(self, refs: Sequence[ImageRef], extent: ByteRange) -> None:
+        """Let the disk or the network start on what `fetch` will read. Only a hint: `fetch` reports any fault."""
+        source = self.store.files[refs[0].file]
+        if isinstance(source, PinnedFile):
+            file = source
+            ranges = [extent] if self.by_episode else [(ref.offset, ref.size) for ref in refs]
+        else:
+            file = source.video.file
+            table = _packet_table(source, refs[0])
+            frames = [ref.frame for ref in refs]
+            ranges = [table.extent()] if self.by_episode else [run.extent() for run in table.runs(frames)]
+        if isinstance(file.path, Path):
+            read_ahead(file.path, ranges)
+        elif self.cache:
+            for byte_range in ranges:
+                self.cache.prefetch(file, byte_range)
+
+    def _read(self, file: PinnedFile, extent: ByteRange, ranges: list[ByteRange]) -> list[bytes]:
+        if self.cache is None or isinstance(file.path, Path):
+            return file.read_ranges(ranges)
+        return self.cache.read(file, extent, ranges)
 
 
-def _bytes_per_sample(member: Member, columns: Sequence[Any], pipeline: Pipeline) -> float:
-    sizes = member.index.steps["sizes"][:: len(member.index.steps) // 64 + 1].mean(axis=0)
-    per_step = sum(_VIDEO_FRAME_BYTES if image.in_video else sizes[at] for at, image in filter(None, columns))
-    return per_step * member.lengths.sum() / max(1, member.kept.clip(0, pipeline.subsample_length).sum())
+class Prefetcher:
+    """Starts the reads of the batches of one iteration, and of an episode's range only once."""
+
+    def __init__(self, fetcher: Fetcher) -> None:
+        self._fetcher = fetcher
+        self._samples = 0
+        self._started: set[tuple[int, int, int]] = set()
+
+    def prefetch(self, requests: Sequence[ImageRequest]) -> None:
+        """Start on the images of one batch."""
+        self._samples += len(requests[0].refs) if requests else 0
+        if self._samples > _SAMPLES_BETWEEN_REMINDERS:
+            self._samples = 0
+            self._started = set()
+        for request in requests:
+            for row, (offset, size) in zip(request.refs.tolist(), request.extents.tolist(), strict=True):
+                refs = [ref for ref in map(ImageRef._make, row) if ref.file != BLANK]
+                if refs and not (self._fetcher.by_episode and self._has_started(refs[0], offset)):
+                    with contextlib.suppress(DataError):
+                        self._fetcher.prefetch(refs, (offset, size))
+
+    def _has_started(self, ref: ImageRef, extent_offset: int) -> bool:
+        episode = (ref.file, ref.packet_table, extent_offset)
+        has_started = episode in self._started
+        self._started.add(episode)
+        return has_started
 
 
-def _read(pieces: RangeCache | None, piece: Range | None, path: Location, ranges: Sequence[Range]) -> list[bytes]:
-    if not (pieces and isinstance(path, Remote)):
-        return read_ranges(path, ranges)
-    if piece:
-        return pieces.read(path, piece, ranges)
-    return [pieces.read(path, item, [item])[0] if item[1] else b"" for item in ranges]
+def _packet_table(source: IndexedVideo, ref: ImageRef) -> PacketTable:
+    return PacketTable.from_buffer(source.tables.blobs[ref.packet_table :])

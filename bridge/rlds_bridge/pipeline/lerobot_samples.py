@@ -1,151 +1,125 @@
-"""LeRobot's items by number: which rows they are, and their images."""
+"""The samples stage of `LeRobotStream`: the items of `LeRobotDataset`, with all but their pixels."""
 
+import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from rlds_bridge.core import codecs
-from rlds_bridge.core.errors import DataError
+from rlds_bridge.core.errors import ConfigError, DataError, choices
 from rlds_bridge.core.frames import object_array
 from rlds_bridge.core.tree import Tree
 from rlds_bridge.formats.lerobot.features import Feature
-from rlds_bridge.formats.mp4.video import Video
-from rlds_bridge.images.planar import to_unit_planes
-from rlds_bridge.index.frame_table import ItemTable
-from rlds_bridge.index.layout import split_frame
-from rlds_bridge.pipeline import stateless_random
-from rlds_bridge.pipeline.order import IntArray, Order
-from rlds_bridge.pipeline.threads import READ_AHEAD, Allocator, painted
-from rlds_bridge.storage.files import read_ranges
+from rlds_bridge.formats.lerobot.naming import paths
+from rlds_bridge.formats.lerobot.reader import LeRobotReader
+from rlds_bridge.formats.policy import BadDataPolicy, Cause
+from rlds_bridge.index.build import load_index
+from rlds_bridge.index.columns import StoredColumns
+from rlds_bridge.pipeline.image_locator import ImageLocator
+from rlds_bridge.pipeline.image_requests import ImageOutput, ImageRequest, ImageStore, PixelFormat, Samples, Target
+from rlds_bridge.pipeline.order import IntArray, Positions
+from rlds_bridge.pipeline.ordering import Ordering
+from rlds_bridge.pipeline.threads import BadImage
+from rlds_bridge.pipeline.transforms import CameraAugmentations
+
+_TOLERANCE_SECONDS = 1e-4  # LeRobot's default for how far a delta may be from a frame
+_ITEM_TYPES = {"f": np.float32, "b": np.bool_}  # LeRobot's values pass through Python's numbers; all else is int64
 
 
-@dataclass(frozen=True)
-class Items:
-    name: str
-    table: ItemTable
-    videos: Sequence[Video]
-    order: Order
-    offsets: Mapping[str, IntArray]
-    """By feature, the rows wanted, counted from the item's."""
-    transform: Callable[[torch.Tensor], torch.Tensor] | None
-    shuffled: bool
-    seed: int
-    batch_size: int | None
-    endless: ClassVar[bool] = False
-    whole_episodes: ClassVar[bool] = False
+class LeRobotSamples:
+    """The `SampleSource` of one LeRobot dataset, whose index it loads."""
 
-    @property
-    def size(self) -> int:
-        return self.order.size
-
-    @property
-    def in_place(self) -> bool:
-        return self.transform is None
-
-    def identity(self) -> dict[str, Any]:
-        return {
-            "seed": self.seed,
-            "datasets": [f"{self.size} rows, content {self.table.digest}"],
-            "shuffle": self.shuffled,
+    def __init__(
+        self, reader: LeRobotReader, policy: BadDataPolicy, delta_timestamps: Mapping[str, Sequence[float]]
+    ) -> None:
+        self.features = {**reader.description.features, "task": Feature("task", "string")}
+        self._offsets = {
+            key: _frame_offsets(key, seconds, list(self.features), reader) for key, seconds in delta_timestamps.items()
         }
+        self._path = str(reader.path)
+        self._index = load_index(reader, StoredColumns(paths(self.features)), policy)
+        if faults := self._index.faults:
+            warnings.warn(f"{reader.name}: skipped {len(faults)} episodes, such as {faults[0]}", stacklevel=3)
+        self._episodes = np.flatnonzero(self._index.episodes["length"])
+        self.lengths = self._index.episodes["length"][self._episodes].astype(np.int64)
+        """The rows of each episode in use."""
+        self.store = ImageStore()
+        self.augmentations: dict[str, CameraAugmentations] = {}
+        self._locator = ImageLocator(self._index, reader, policy, self.store)
+        self._outputs = {name: self._output(feature) for name, feature in self.features.items() if feature.is_camera}
 
-    def batches(self, chunks: Iterable[IntArray], threads: int, allocate: Allocator) -> Iterator[Tree]:
-        for batch in painted(iter(chunks), lambda n: _Canvas(self, n, allocate), lambda _: None, threads, READ_AHEAD):
-            numbers = batch.pop(_NUMBERS)
-            if self.transform:
-                self._transform(batch, numbers)
-            yield batch
+    def bytes_per_sample(self) -> float:
+        """About how many bytes are fetched for each sample, when episodes are fetched whole."""
+        return sum(map(self._locator.bytes_per_step, self._outputs))
 
-    def _transform(self, batch: Tree, numbers: IntArray) -> None:
-        """In the caller's thread, with torch's one generator seeded for each item and then put back."""
-        assert self.transform
-        cameras = [feature.name for feature in self.table.features if feature.is_camera and not feature.depth_unit]
-        results: dict[str, list[Any]] = {name: [] for name in cameras}
-        with torch.random.fork_rng(devices=[]):
-            for row, seed in enumerate(stateless_random.key(self.seed, "transform", numbers).tolist()):
-                torch.default_generator.manual_seed(seed)
-                for name in cameras:
-                    results[name].append(self.transform(torch.from_numpy(batch[name][row])))
-        batch |= {name: torch.stack(images) if self.batch_size else images for name, images in results.items()}
-
-
-_NUMBERS = "<numbers>"
-
-
-class _Canvas:
-    def __init__(self, items: Items, numbers: IntArray, allocate: Allocator) -> None:
-        self._items = items
-        self._count = len(numbers)
-        _, episode, step = items.order.passes(numbers, items.shuffled)
-        first = items.order.starts[episode]
-        last = items.order.starts[episode + 1] - 1
-        self._own = first + step
-        self._cameras: dict[Feature, NDArray[np.int64]] = {}
+    def samples(self, numbers: IntArray, positions: Positions) -> Samples:
+        episodes = self._episodes[positions.episode]
+        last_step = self.lengths[positions.episode, None] - 1
         values: Tree = {}
-        for feature in items.table.features:
-            name = feature.name
-            rows = self._own
-            if (offsets := items.offsets.get(name)) is not None:
-                rows = (self._own[:, None] + offsets).clip(first[:, None], last[:, None])
-                values[f"{name}_is_pad"] = rows != self._own[:, None] + offsets
-                if feature.dtype == "video" and len(offsets) == 1:
-                    rows = rows[:, 0]  # as LeRobot has it
-            stored = items.table.rows[name][rows]
+        images = []
+        for name, feature in self.features.items():
+            steps = positions.step
+            if name in self._offsets:
+                wanted = steps[:, None] + self._offsets[name]
+                steps = wanted.clip(0, last_step)
+                values[f"{name}_is_pad"] = steps != wanted
             if feature.is_camera:
-                self._cameras[feature] = stored
-                values[name] = np.broadcast_to(np.float32(0), (*rows.shape, feature.shape[2], *feature.shape[:2]))
+                refs = self._locator.refs(name, episodes, steps.reshape(len(steps), -1))
+                no_parameters = np.empty((len(steps), 0, 4), np.float32)
+                images.append(
+                    ImageRequest(self._outputs[name], refs, self._locator.extents(name, episodes), no_parameters)
+                )
             elif feature.is_numeric:
-                # LeRobot's values pass through Python's own numbers, which torch widens and narrows so.
-                values[name] = stored.astype({"f": np.float32, "b": bool}.get(stored.dtype.kind, np.int64))
+                stored = self._index.steps["arrays"][name][self._index.rows(episodes, steps)]
+                values[name] = stored.astype(_ITEM_TYPES.get(stored.dtype.kind, np.int64))
             else:
-                values[name] = self._texts(feature, stored)
-        arrays = [name for name, value in values.items() if not isinstance(value, list)]
-        memory = dict(zip(arrays, allocate([(values[name].shape, values[name].dtype) for name in arrays]), strict=True))
-        for name in memory.keys() - {feature.name for feature in self._cameras}:
-            memory[name][...] = values[name]
-        self.batch = {**values, **memory, _NUMBERS: numbers}
+                values[name] = self._texts(feature, episodes, steps)
+        return Samples(numbers, values, images)
 
-    def __len__(self) -> int:
-        return self._count
+    def identity(self, ordering: Ordering) -> dict[str, Any]:
+        episodes = self._index.episodes
+        checksums = episodes["checksum"][np.isin(episodes["cause"], [0, Cause.EMPTY])]
+        digest = hashlib.sha256(b"".join(b"%d " % checksum for checksum in checksums.tolist())).hexdigest()[:12]
+        settings = ordering.identity()
+        kept = ("seed", "shuffle", "blocks") if settings["blocks"] else ("seed", "shuffle")
+        return {"datasets": [f"{ordering.size} rows, content {digest}"], **{key: settings[key] for key in kept}}
 
-    def paint(self, rows: range) -> None:
-        for row in rows:
-            for feature, stored in self._cameras.items():
-                targets = self.batch[feature.name][row].reshape(-1, feature.shape[2], *feature.shape[:2])
-                try:
-                    for pixels, out in zip(self._images(feature, stored[row]), targets, strict=True):
-                        _paint(feature, pixels, out)
-                except DataError as error:
-                    episode = self._items.table.rows["episode_index"][self._own[row]]
-                    raise DataError(
-                        f"{self._items.name}, episode {episode}, {feature.name}: {error}. Restore the file, or "
-                        "leave the episode out with episodes=."
-                    ) from None
+    def on_bad_image(self, batch: Tree, key: str, bad: BadImage) -> None:
+        episode = np.ravel(batch["episode_index"][bad.row])[0]
+        raise DataError(
+            f"{self._path}, episode {episode}, {key}: {bad.error}. Restore the file, or leave the episode out with "
+            "episodes=."
+        )
 
-    def _texts(self, feature: Feature, ranges: NDArray[np.int64]) -> list[Any]:
-        texts = [data.decode(errors="replace") for data in self._blobs(ranges)]
-        items = texts if feature.dtype == "string" else list(map(json.loads, texts))
-        return object_array(items).reshape(ranges.shape[:-1]).tolist()
+    def _output(self, camera: Feature) -> ImageOutput:
+        height, width, channels = camera.shape
+        count = len(self._offsets[camera.name]) if camera.name in self._offsets else None
+        if count == 1 and camera.dtype == "video":
+            count = None  # LeRobot drops the axis there
+        pixel_format = PixelFormat.DEPTH_PLANE if camera.depth_unit else PixelFormat.PLANES
+        return ImageOutput(camera.name, pixel_format, (channels, height, width), (Target((camera.name,), count),))
 
-    def _blobs(self, ranges: NDArray[np.int64]) -> list[bytes]:
-        return read_ranges(self._items.table.folder / "blobs", [(a, b) for a, b in ranges.reshape(-1, 2).tolist()])
-
-    def _images(self, feature: Feature, stored: NDArray[np.int64]) -> Iterable[NDArray[Any]]:
-        if feature.dtype == "image":
-            return (codecs.decode(feature.spec, data) for data in self._blobs(stored))
-        video, frames = split_frame(np.ravel(stored).tolist())
-        return self._items.videos[video].decode(frames)
+    def _texts(self, feature: Feature, episodes: IntArray, steps: IntArray) -> NDArray[np.object_]:
+        """Strings, or the structured values that the index holds as JSON."""
+        stored = self._index.texts(feature.name, episodes, steps)
+        texts = [data.decode(errors="replace") for data in stored.ravel().tolist()]
+        return object_array(texts if feature.dtype == "string" else list(map(json.loads, texts))).reshape(stored.shape)
 
 
-def _paint(feature: Feature, pixels: NDArray[Any], out: NDArray[np.float32]) -> None:
-    if pixels.shape != feature.shape:
-        raise DataError(f"an image has shape {pixels.shape}, where info.json says {feature.shape}")
-    if feature.depth_unit:
-        out[0] = pixels[..., 0] * np.float32(1000 if pixels.dtype.kind == "f" else 1)  # LeRobot gives millimetres
-    else:
-        to_unit_planes(pixels, out)
+def _frame_offsets(key: str, seconds: Sequence[float], known: list[str], reader: LeRobotReader) -> IntArray:
+    """One entry of `delta_timestamps`, in frames."""
+    if key not in known:
+        raise ConfigError(f"delta_timestamps names {key!r}, which {reader.path} does not have. {choices(key, known)}")
+    given = np.asarray(seconds)
+    if given.ndim != 1 or not given.size or given.dtype.kind not in "iuf":
+        raise ConfigError(f"delta_timestamps[{key!r}] is a list of seconds; found {seconds!r}.")
+    fps = float(reader.description.fps)
+    frames = np.rint(given * fps)
+    is_on_a_frame = np.abs(given - frames / fps) <= _TOLERANCE_SECONDS
+    if not is_on_a_frame.all():
+        between = given[~is_on_a_frame].tolist()
+        raise ConfigError(f"delta_timestamps[{key!r}] has {between}, not multiples of 1/{fps:g} s.")
+    return frames.astype(np.int64)

@@ -1,116 +1,123 @@
-"""A pipeline, opened: its datasets indexed, checked against each other and weighted."""
+"""The sources of a pipeline, opened: indexed, checked against each other and weighted."""
 
-import os
-import sys
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.core.errors import ConfigError
-from rlds_bridge.core.text import printable
 from rlds_bridge.formats.exclusions import read_exclusions
+from rlds_bridge.formats.policy import BadDataPolicy
 from rlds_bridge.formats.reader import DatasetReader
-from rlds_bridge.formats.registry import open_all
 from rlds_bridge.pipeline.config import Pipeline, Source
-from rlds_bridge.pipeline.fetch import open_pieces
+from rlds_bridge.pipeline.image_requests import ImageStore
 from rlds_bridge.pipeline.order import Order
-from rlds_bridge.pipeline.sources import Member
-from rlds_bridge.pipeline.views import resolve
-from rlds_bridge.recipes.catalogue import resolve_alias
+from rlds_bridge.pipeline.sources import IndexedSource
+from rlds_bridge.pipeline.views import resolve_views
 
 
 class Mixture:
-    """`like_octo` keeps Octo's masks, depth scale, rounding and dataset sizes, which its checkpoints expect."""
+    """The datasets of a pipeline with their weights, and the shapes that their samples share."""
 
-    def __init__(self, pipeline: Pipeline, *, train: bool, like_octo: bool = False) -> None:
-        sources = pipeline.sources
-        folders = open_all((resolve_alias(source.path), source.skip_bad) for source in sources)
-        names = [source.name or folder.name for source, folder in zip(sources, folders, strict=True)]
+    def __init__(self, pipeline: Pipeline, readers: Sequence[DatasetReader], *, train: bool) -> None:
+        names = [source.name or reader.name for source, reader in zip(pipeline.sources, readers, strict=True)]
         if len(set(names)) != len(names):
             raise ConfigError(f"Two sources share a name: {names}. Give each its own name=.")
-        self.train = train
-        self.like_octo = like_octo
-        parts = zip(sources, folders, _exclusions(sources, folders), strict=True)
-        self.members = [Member(*part, pipeline, train=train, like_octo=like_octo) for part in parts]
-        # Without the recipes, which may be lambdas that a spawned worker could not be sent.
-        self.pipeline = replace(pipeline, sources=[Source(source.path) for source in sources])
-        self.views = [
-            resolve(camera, kind, self.members, train=train, lenient=like_octo)
-            for kind, cameras in (("image", pipeline.cameras), ("depth", pipeline.depth))
-            for camera in cameras
+        self.store = ImageStore()
+        self.sources = [
+            IndexedSource(source, reader, policy, pipeline, self.store, train=train)
+            for source, reader, policy in zip(
+                pipeline.sources, readers, _policies(pipeline.sources, readers), strict=True
+            )
         ]
-        layouts = {member.name: member.index.layout for member in self.members}
-        self.action_dim = _width("action", pipeline.action_dim, {n: len(x.action) for n, x in layouts.items()})
-        states = {name: len(layout.state) for name, layout in layouts.items() if layout.state}
-        self.proprio_dim = _width("proprio", pipeline.proprio_dim, states) if pipeline.proprio else 0
-        for name, layout in layouts.items():
-            if len(layout.action_shape) != 1 and (not layout.action_shape[0] >= pipeline.horizon):
-                raise ConfigError(
-                    f"{name} stores chunks of {layout.action_shape[0]} actions, fewer than the horizon of "
-                    f"{pipeline.horizon}."
-                )
-            if len(layout.action_shape) != 1 and pipeline.future_actions is not None:
-                raise ConfigError(f"{name} stores chunks of actions, so it takes horizon= and not future_actions=.")
-        self._weigh(np.array([source.weight for source in sources], np.float64))
-        lengths = [member.kept[: None if w else 0] for member, w in zip(self.members, self.weights, strict=True)]
+        self.views = resolve_views(pipeline, self.sources, train=train)
+        actions = {source.name: source.index.layout.vectors["action"].shape for source in self.sources}
+        states = {s.name: s.index.layout.vectors["state"].shape for s in self.sources if s.has_proprio}
+        self.action_dim = _common_width("action", pipeline.action_dim, actions)
+        self.proprio_dim = _common_width("proprio", pipeline.proprio_dim, states) if pipeline.proprio else 0
+        _check_stored_chunks(pipeline, actions)
+        self.weights = _weights(pipeline, self.sources, train)
+        """Each dataset's share of an endless stream."""
+        lengths = [s.kept if weight else s.kept[:0] for s, weight in zip(self.sources, self.weights, strict=True)]
         self.order = Order(lengths, pipeline.seed, pipeline.subsample_length if train else None)
-        self.pieces = open_pieces(self.members, self.views, self.weights, pipeline)
-        if os.environ.get("RANK", "0") == "0":
-            print(printable(str(self)), file=sys.stderr)
+
+    def bytes_per_sample(self) -> float:
+        """About how many bytes are fetched for each sample, when episodes are fetched whole."""
+        total = 0.0
+        for dataset, source in enumerate(self.sources):
+            keys = [key for view in self.views if (key := view.keys[dataset]) is not None]
+            steps_per_sample = source.index.episodes["length"][source.episodes].sum() / max(
+                1, self.order.sizes[dataset]
+            )
+            total += self.weights[dataset] * steps_per_sample * sum(map(source.images.bytes_per_step, keys))
+        return total
 
     def __str__(self) -> str:
         lines = []
-        for member, weight in zip(self.members, self.weights, strict=True):
-            dropped = ", ".join(f"{count} {reason}" for reason, count in member.dropped.items())
-            dropped = dropped and f"; without {dropped}"
-            size = f"{len(member.lengths)} episodes, {member.kept.sum()} steps"
-            lines.append(f"{weight:7.2%}  {member.name} {member.split}: {size}{dropped}")
-            if member.bgr:
-                keys = ", ".join(sorted(member.bgr))
+        for source, weight in zip(self.sources, self.weights, strict=True):
+            size = f"{len(source.episodes)} episodes, {source.kept.sum()} steps"
+            line = f"{weight:7.2%}  {source.name} {source.split}: {size}"
+            if source.dropped:
+                line += "; without " + ", ".join(f"{count} {reason}" for reason, count in source.dropped.items())
+            lines.append(line)
+            if source.bgr:
+                keys = ", ".join(sorted(source.bgr))
                 lines.append(f"{'':9}swapping red and blue in {keys}, stored as BGR; Source(bgr=False) leaves them")
         return "\n".join(lines)
 
-    def _weigh(self, given: NDArray[np.float64]) -> None:
-        if not given.any():
-            raise ConfigError("Every source has weight 0.")
-        steps = np.array([member.kept.sum() for member in self.members])
-        empty = [
-            f"{member.name} has no episode left in {member.split!r} (dropped: {member.dropped or 'none'})."
-            for member, weight in zip(self.members, given, strict=True)
-            if weight and not len(member.lengths)
-        ]
-        weights = given * (steps > 0)
-        if empty:
-            message = f"{' '.join(empty)} Choose another split or filter, or leave the source out."
-            if self.train or not weights.any():
-                raise ConfigError(message)
-            warnings.warn(message, stacklevel=2)  # a small set has no last 5%, which need not stop validation
-        if self.like_octo:
-            steps = np.array([member.statistics.num_transitions for member in self.members])
-        if self.pipeline.balance_weights:
-            weights *= steps
-        self.weights = weights / weights.sum()
 
-
-def _exclusions(sources: Sequence[Source], folders: Sequence[DatasetReader]) -> list[frozenset[int]]:
-    """A list that several sources share need only be about one of them."""
-    found: dict[DatasetReader, frozenset[int]] = {}
+def _policies(sources: Sequence[Source], readers: Sequence[DatasetReader]) -> list[BadDataPolicy]:
+    """Each source's policy. A list of bad episodes that several share need only be about one of them."""
+    excluded: dict[DatasetReader, frozenset[int]] = {}
     for path in {source.exclude for source in sources}:
-        sharing = [folder for source, folder in zip(sources, folders, strict=True) if source.exclude == path]
-        found.update(zip(sharing, read_exclusions(path, sharing), strict=True))
-    return [found[folder] for folder in folders]
+        sharing = [reader for source, reader in zip(sources, readers, strict=True) if source.exclude == path]
+        excluded.update(zip(sharing, read_exclusions(path, sharing), strict=True))
+    return [BadDataPolicy(source.skip_bad, excluded[reader]) for source, reader in zip(sources, readers, strict=True)]
 
 
-def _width(what: str, wanted: int | None, widths: dict[str, int]) -> int:
-    if not (widths or wanted):
+def _common_width(what: str, padded_width: int | None, shapes: dict[str, tuple[int, ...]]) -> int:
+    widths = {name: shape[-1] for name, shape in shapes.items()}
+    if not widths and not padded_width:
         raise ConfigError(f"{what}=True, but no dataset's recipe has a state.")
     widest = max(widths.values(), default=0)
-    if not (widest <= wanted if wanted else len(set(widths.values())) == 1):
+    fits = widest <= padded_width if padded_width else len(set(widths.values())) == 1
+    if not fits:
         raise ConfigError(
             f"The {what} widths are {widths}. Pad them with {what}_dim={widest} or more "
             f"(max_{what}_dim under Octo's names)."
         )
-    return wanted or widest
+    return padded_width or widest
+
+
+def _check_stored_chunks(pipeline: Pipeline, action_shapes: dict[str, tuple[int, ...]]) -> None:
+    for name, shape in action_shapes.items():
+        if len(shape) > 1 and shape[0] < pipeline.horizon:
+            raise ConfigError(
+                f"{name} stores chunks of {shape[0]} actions, fewer than the horizon of {pipeline.horizon}."
+            )
+        if len(shape) > 1 and pipeline.future_actions is not None:
+            raise ConfigError(f"{name} stores chunks of actions, so it takes horizon= and not future_actions=.")
+
+
+def _weights(pipeline: Pipeline, sources: Sequence[IndexedSource], train: bool) -> NDArray[np.float64]:
+    given = np.array([source.weight for source in pipeline.sources], np.float64)
+    if not given.any():
+        raise ConfigError("Every source has weight 0.")
+    steps = np.array([source.kept.sum() for source in sources])
+    weights = given * (steps > 0)
+    empty = [
+        f"{source.name} has no episode left in {source.split!r} (dropped: {source.dropped or 'none'})."
+        for source, weight in zip(sources, given, strict=True)
+        if weight and not len(source.episodes)
+    ]
+    if empty:
+        message = f"{' '.join(empty)} Choose another split or filter, or leave the source out."
+        if train or not weights.any():
+            raise ConfigError(message)
+        warnings.warn(message, stacklevel=2)  # a small set has no last 5%, which need not stop validation
+    if pipeline.conventions.balance_by_all_splits:
+        steps = np.array([source.normalizer.statistics.num_transitions for source in sources])
+    if pipeline.balance_weights:
+        weights *= steps
+    return weights / weights.sum()

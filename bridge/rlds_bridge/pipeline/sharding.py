@@ -1,94 +1,96 @@
-"""Who reads what: ranks take every n-th item, and a rank's workers take its batches in turn."""
+"""Who reads what: ranks take every n-th item of an epoch, and a rank's workers take its batches in turn."""
 
-import inspect
 import itertools
-import os
-import traceback
+import math
 from collections.abc import Iterator
-from types import FrameType
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from rlds_bridge.core.cpus import usable_cores
-from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.pipeline.order import IntArray
+from rlds_bridge.pipeline.position import Position
+from rlds_bridge.pipeline.ranks import Ranks
 
 
-class Ranks(NamedTuple):
+class WorkerShard(NamedTuple):
+    """The share of one worker of one rank. A worker's saved state holds these values in this order."""
+
     rank: int
     world_size: int
+    worker: int = 0
+    workers: int = 1
+    batch_size: int = 1
+    """How many of the rank's items a worker takes before it is the next worker's turn."""
+
+    def offsets(self, taken: IntArray) -> IntArray:
+        """Where this worker's n-th items are among those of all ranks."""
+        turns, within_batch = np.divmod(taken, self.batch_size)
+        within_rank = (turns * self.workers + self.worker) * self.batch_size + within_batch
+        return within_rank * self.world_size + self.rank
 
 
-class Reader(NamedTuple):
-    rank: int
-    world_size: int
-    worker: int
-    workers: int
-    turn: int  # how many of the rank's items a worker takes before the next worker's turn
+class Remainder(NamedTuple):
+    """What becomes of the last items of a pass, which are too few for every rank to have one."""
 
-    def chunks(self, start: int, stop: int | None, size: int, skip: int = 0, joined: int = 0) -> Iterator[IntArray]:
-        """This reader's item numbers from `start` on, `size` at a time, without the first `skip`.
-
-        The last `joined` numbers, which are too few for every rank to have one, go with the chunk before.
-        """
-        for first in itertools.count(skip, size):
-            rounds, within = np.divmod(np.arange(first, first + size), self.turn)
-            local = (rounds * self.workers + self.worker) * self.turn + within
-            numbers = start + local * self.world_size + self.rank
-            if stop is not None:
-                numbers = numbers[numbers < stop - joined]
-                if len(numbers) and stop - joined <= (following := numbers[-1] + self.world_size) < stop:
-                    numbers = np.append(numbers, following)
-            if not len(numbers):
-                return
-            yield numbers
+    dropped: int = 0
+    joined: int = 0
+    """These go with the batch before, since a batch of their own would give some ranks one step more."""
 
 
-def given_ranks(rank: int | None, world_size: int | None) -> Ranks | None:
-    if rank is None and world_size is None:
-        return None
-    if rank is None or world_size is None or (not 0 <= rank < world_size):
-        raise ConfigError(f"Give both rank and world_size, with 0 <= rank < world_size; found {rank} and {world_size}.")
-    return Ranks(rank or 0, world_size or 1)
+@dataclass(frozen=True)
+class Epochs:
+    """The arithmetic of dealing a stream's items out."""
 
+    size: int
+    """The items of one epoch, over all ranks."""
+    endless: bool
+    batch_size: int | None
+    drop_tail: bool
 
-def detect_ranks() -> Ranks:
-    """From `torch.distributed` once it is initialised, and before that from torchrun's variables."""
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return Ranks(torch.distributed.get_rank(), torch.distributed.get_world_size())
-    if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
-        return Ranks(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
-    return Ranks(0, 1)
+    def length(self, ranks: Ranks) -> int:
+        """The items, or batches, that one rank gets in an epoch."""
+        if self.endless:
+            items = math.ceil(self.size / ranks.world_size)
+        else:
+            items = len(
+                range(ranks.rank, self.size - sum(self._remainder(self.size, ranks.world_size)), ranks.world_size)
+            )
+        return math.ceil(items / (self.batch_size or 1))
 
+    def chunks(self, start: Position, shard: WorkerShard, taken: int, chunk_size: int) -> Iterator[IntArray]:
+        """The numbers of a worker's items from `start` on, `chunk_size` at a time, without the first `taken`."""
+        first = start.epoch * self.size + start.offset
+        left = self.size - start.offset
+        dropped, joined = self._remainder(left, shard.world_size)
+        for done in itertools.count(taken, chunk_size):
+            offsets = shard.offsets(np.arange(done, done + chunk_size))
+            if not self.endless:
+                offsets = offsets[offsets < left - dropped - joined]
+                if not len(offsets):
+                    return
+                if left - joined <= offsets[-1] + shard.world_size < left:
+                    offsets = np.append(offsets, offsets[-1] + shard.world_size)
+            yield first + offsets
 
-def default_threads() -> int:
-    """This rank's share of the cores, and one more to run while another waits for the GIL or the disk."""
-    return usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")) + 1
+    def after(self, start: Position, taken: int, world_size: int) -> Position:
+        """The position once every rank has taken this many items from `start` on."""
+        offset = start.offset + world_size * taken
+        left = self.size - start.offset
+        # The few items past the last that all ranks have are dropped, or come within the last batch.
+        has_short_end = self.drop_tail or (self.batch_size is not None and left > world_size)
+        end = self.size - left % world_size if has_short_end else self.size
+        return Position(start.epoch, offset if self.endless or offset < end else self.size)
 
+    def ranks_with_one_batch_more(self, world_size: int, batch_size: int) -> int:
+        """How many ranks get more batches of this size from a pass than the others."""
+        share, odd = divmod(self.size, world_size)
+        is_even = self.endless or any(self._remainder(self.size, world_size)) or share % batch_size
+        return 0 if is_even else odd
 
-def loader_batch_size() -> int:
-    """The `batch_size` of the `DataLoader` that is asking for an item right now, or else 1.
-
-    Workers must take whole batches in turn for the order to be the same with any number of them.
-    PyTorch does not tell a dataset the size, so it is read from the caller. Should a later PyTorch
-    rename these variables, workers still get disjoint samples, in another order.
-    """
-    for frame in _callers():
-        if frame.f_code.co_name == "fetch" and "possibly_batched_index" in frame.f_locals:
-            return len(frame.f_locals["possibly_batched_index"] or [None])
-    return 1
-
-
-def accelerate_wrapper() -> Any:
-    """The loader or shard of Hugging Face Accelerate that is asking for items, if one is."""
-    for frame in _callers():
-        if frame.f_globals.get("__name__") == "accelerate.data_loader":  # noqa: SIM102
-            if type(caller := frame.f_locals.get("self")).__name__ in ("DataLoaderDispatcher", "IterableDatasetShard"):
-                return caller
-    return None
-
-
-def _callers() -> Iterator[FrameType]:
-    return (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    def _remainder(self, items: int, world_size: int) -> Remainder:
+        share, odd = divmod(items, world_size)
+        if self.drop_tail:
+            return Remainder(dropped=odd)
+        fills_last_batch = self.batch_size is not None and share > 0 and share % self.batch_size == 0
+        return Remainder(joined=odd if fills_last_batch else 0)

@@ -1,15 +1,14 @@
 """Randomness without state: every value is a hash of the seed and of what it is for."""
 
 import zlib
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 _ROUNDS = 8  # four would do for large ranges; ranges of a few elements need more to come out even
 
 
-def key(seed: int, purpose: str, *numbers: Any) -> NDArray[np.uint64]:
+def key(seed: int, purpose: str, *numbers: ArrayLike) -> NDArray[np.uint64]:
     """One 64-bit hash for each element of `numbers`, broadcast together."""
     state = _scramble(np.array([seed % 2**64], np.uint64))
     for number in (zlib.crc32(purpose.encode()), *numbers):
@@ -17,12 +16,12 @@ def key(seed: int, purpose: str, *numbers: Any) -> NDArray[np.uint64]:
     return state
 
 
-def uniform(seed: int, purpose: str, *numbers: Any) -> NDArray[np.float64]:
-    """Floats in [0, 1)."""
+def uniform(seed: int, purpose: str, *numbers: ArrayLike) -> NDArray[np.float64]:
+    """One float in [0, 1) for each element of `numbers`, broadcast together."""
     return (key(seed, purpose, *numbers) >> np.uint64(11)) * 2.0**-53
 
 
-def permute(positions: NDArray[np.int64], sizes: Any, keys: NDArray[np.uint64]) -> NDArray[np.int64]:
+def permute(positions: NDArray[np.int64], sizes: ArrayLike, keys: NDArray[np.uint64]) -> NDArray[np.int64]:
     """Where each position goes in the permutation of `range(size)` that its key selects.
 
     The range is laid out as a nearly square grid. Rounds shift rows and columns in turn, each by a hash

@@ -1,119 +1,162 @@
-"""A mixture as a numbered sequence of samples, which are planned in blocks."""
+"""The stages in a row. Start reading here: `Stream.items` follows a sample from its number to the caller."""
 
-import functools
+import collections
+import contextlib
 import warnings
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from rlds_bridge.core.errors import ConfigError, DataChangedError
 from rlds_bridge.core.tree import Tree
-from rlds_bridge.pipeline import stateless_random
-from rlds_bridge.pipeline.block_order import BlockOrder
-from rlds_bridge.pipeline.decode import Announcer, Canvas
-from rlds_bridge.pipeline.fetch import REMOTE_READ_AHEAD
-from rlds_bridge.pipeline.mixture import Mixture
-from rlds_bridge.pipeline.order import IntArray
-from rlds_bridge.pipeline.samples import Plan, plan
-from rlds_bridge.pipeline.threads import READ_AHEAD, Allocator, painted, private_memory
+from rlds_bridge.pipeline.batch import Allocator, allocate_batch, decode_text, private_memory, split, stack
+from rlds_bridge.pipeline.fetch import Fetcher
+from rlds_bridge.pipeline.image_requests import BLANK, ImageStore, Samples
+from rlds_bridge.pipeline.order import IntArray, Positions
+from rlds_bridge.pipeline.ordering import Ordering
+from rlds_bridge.pipeline.remote_cache import REMOTE_LOOKAHEAD, RemoteCache
+from rlds_bridge.pipeline.threads import BadImage, ImageBackend, ThreadBackend
+from rlds_bridge.pipeline.transforms import CameraAugmentations, NumberedTransform
 
-_PLAN_BLOCK = 512  # samples planned at once, which spreads NumPy's cost per call
+_T = TypeVar("_T")
+_SAMPLES_BUILT_TOGETHER = 512  # which spreads NumPy's cost per call
+_LOCAL_LOOKAHEAD = 32  # samples whose reads start before they are decoded: over a hundred reads in flight
+
+
+class SampleSource(Protocol):
+    """The samples stage, which decides what a sample holds."""
+
+    @property
+    def store(self) -> ImageStore:
+        """The tables that the refs of its samples point into."""
+
+    @property
+    def augmentations(self) -> Mapping[str, CameraAugmentations]:
+        """By the key of a camera."""
+
+    def samples(self, numbers: IntArray, positions: Positions) -> Samples:
+        """The samples at these positions. Every random choice depends only on the seed and a sample's number."""
+
+    def identity(self, ordering: Ordering) -> dict[str, Any]:
+        """All that a saved position depends on, in a form that survives JSON and moving the data."""
+
+    def on_bad_image(self, batch: Tree, key: str, bad: BadImage) -> None:
+        """Raise an error that names the image, or mask it in the batch."""
 
 
 @dataclass(frozen=True)
 class Stream:
-    """A numbered sequence of items: samples, or with `whole_episodes` all the samples of an episode."""
+    """A numbered sequence of items, each a pure function of its number. It has no position of its own."""
 
-    mixture: Mixture
-    shuffled: bool
-    endless: bool
+    ordering: Ordering
+    source: SampleSource
+    remote_cache: RemoteCache | None = None
+    transform: NumberedTransform | None = None
     batch_size: int | None = None
-    whole_episodes: bool = False
-    in_place: ClassVar[bool] = True
+    text_as_bytes: bool = False
+    """Leave text in object arrays of `bytes`, as TensorFlow gives it."""
+
+    def __post_init__(self) -> None:
+        if self.batch_size is not None and self.batch_size < 1:
+            raise ConfigError(f"batch_size is 1 or more; found {self.batch_size}.")
 
     @property
-    def size(self) -> int:
-        """The items of one epoch."""
-        order = self.mixture.order
-        return len(order.starts) - 1 if self.whole_episodes else order.size
+    def gives_batches(self) -> bool:
+        """Whether a chunk of numbers gives one batch. Otherwise it gives single samples."""
+        return self.ordering.whole_episodes or self.batch_size is not None
 
-    def identity(self) -> dict[str, Any]:
-        """All that the order depends on, in a form that survives JSON and moving the data."""
-        mixture = self.mixture
-        datasets = [
-            f"{member.name}: {size} samples, weight {weight:.9g}, content {member.digest}"
-            for member, size, weight in zip(mixture.members, mixture.order.sizes, mixture.weights, strict=True)
-        ]
-        mode = {"shuffle": self.shuffled, "repeat": self.endless, "whole_episodes": self.whole_episodes}
-        blocks = mixture.pipeline.blocks if self._blocks else None
-        return {"seed": mixture.pipeline.seed, "datasets": datasets, "blocks": blocks and asdict(blocks), **mode}
+    def items(self, chunks: Iterable[IntArray], threads: int, allocate: Allocator) -> Iterator[tuple[Tree, int]]:
+        """The batches or samples of these chunks of item numbers, each with the count of numbers that it used."""
+        is_in_place = self.gives_batches and self.transform is None
+        samples = self.samples(chunks)  # order, samples
+        batches = self.batches(samples, threads, allocate if is_in_place else private_memory)  # fetch, decode
+        for numbers, batch in batches:
+            batch = batch if self.text_as_bytes else decode_text(batch)
+            count = 1 if self.ordering.whole_episodes else len(numbers)
+            if is_in_place:
+                yield batch, count
+                continue
+            singles = split(batch, len(numbers))
+            if self.transform:
+                singles = map(self.transform, singles, numbers.tolist())  # transforms
+            if self.gives_batches:
+                yield stack(list(singles), allocate), count  # batch
+            else:
+                yield from ((sample, 1) for sample in singles)
 
-    def batches(self, chunks: Iterable[IntArray], threads: int, allocate: Allocator = private_memory) -> Iterator[Tree]:
-        """One batch for each chunk of item numbers. With no `threads`, the caller's does the work."""
-        mixture = self.mixture
-        ahead = REMOTE_READ_AHEAD if self.mixture.pieces else READ_AHEAD
-        if mixture.pieces and not self._by_episode and not mixture.pipeline.disk_cache:
-            warnings.warn(
-                "A global shuffle fetches each image on its own, which is slow from a URL. Pass blocks=Blocks().",
-                stacklevel=2,
-            )
-        return painted(
-            self.plans(chunks),
-            lambda p: Canvas(mixture, p, allocate),
-            Announcer(mixture),
-            threads,
-            ahead,
-        )
+    def samples(self, chunks: Iterable[IntArray]) -> Iterator[Samples]:
+        """For each chunk of item numbers, its samples without their pixels."""
+        for group in _groups(map(self.ordering.sample_numbers, chunks), _SAMPLES_BUILT_TOGETHER):
+            numbers = np.concatenate(group)
+            together = self.source.samples(numbers, self.ordering.positions(numbers))
+            start = 0
+            for chunk in group:
+                yield together[start : start + len(chunk)]
+                start += len(chunk)
 
-    def plans(self, chunks: Iterable[IntArray]) -> Iterator[Plan]:
-        block: list[IntArray] = []
-        count = 0
-        for chunk in chunks:
-            block.append(self._samples_of(chunk) if self.whole_episodes else chunk)
-            count += len(block[-1])
-            if count >= _PLAN_BLOCK:
-                yield from self._plan_block(block)
-                block = []
-                count = 0
-        if block:
-            yield from self._plan_block(block)
+    def batches(self, stream: Iterable[Samples], threads: int, allocate: Allocator) -> Iterator[tuple[IntArray, Tree]]:
+        """For each `Samples`, their numbers and the batch with their pixels. Text is in object arrays of `bytes`."""
+        backend: ImageBackend = ThreadBackend(self.fetcher(), threads)
 
-    @functools.cached_property
-    def _blocks(self) -> BlockOrder | None:
-        mixture = self.mixture
-        blocks = self.mixture.pipeline.blocks
-        if not (blocks and self.shuffled) or self.whole_episodes:
-            return None
-        weights = mixture.weights if self.endless else None
-        return BlockOrder(mixture.order, weights, mixture.pipeline.seed, blocks.window, blocks.lanes)
+        def submit(samples: Samples) -> tuple[Tree, list[list[Any]], Callable[[], list[BadImage]]]:
+            batch, arrays = allocate_batch(samples, allocate)
+            return batch, arrays, backend.submit(samples.images, arrays)
 
-    @property
-    def _by_episode(self) -> bool:
-        """Whether an episode's samples come close together, and its images are better fetched as one."""
-        in_turn = self.whole_episodes or not self.shuffled
-        return bool(self._blocks or (in_turn and self.mixture.pieces))
+        with contextlib.closing(backend):
+            lookahead = REMOTE_LOOKAHEAD if self.remote_cache else _LOCAL_LOOKAHEAD
+            prefetched = _ahead(stream, lambda samples: backend.prefetch(samples.images), lookahead)
+            submitted = _ahead((samples for samples, _ in prefetched), submit, backend.lookahead)
+            for samples, (batch, arrays, wait) in submitted:
+                self._handle_bad_images(samples, batch, wait())
+                for request, own_arrays in zip(samples.images, arrays, strict=True):
+                    if augmentations := self.source.augmentations.get(request.output.key):
+                        augmentations.finish(request, own_arrays, samples.numbers)
+                yield samples.numbers, batch
 
-    def _samples_of(self, chunk: IntArray) -> IntArray:
-        order = self.mixture.order
-        lap, episode = np.divmod(chunk, self.size)
-        if self.shuffled:
-            episode = stateless_random.permute(
-                episode, self.size, stateless_random.key(self.mixture.pipeline.seed, "episodes", lap)
-            )
-        return lap[0] * order.size + np.arange(order.starts[episode[0]], order.starts[episode[0] + 1])
+    def fetcher(self) -> Fetcher:
+        """The fetch stage that suits this order."""
+        remote = self.remote_cache
+        by_episode = self.ordering.uses_blocks or (self.ordering.is_sequential and remote is not None)
+        if remote and remote.is_temporary and not by_episode:
+            message = "A global shuffle fetches each image on its own, which is slow from a URL. Pass blocks=Blocks()."
+            warnings.warn(message, stacklevel=2)
+        return Fetcher(self.source.store, remote.ranges if remote else None, by_episode)
 
-    def _plan_block(self, chunks: list[IntArray]) -> Iterator[Plan]:
-        numbers = np.concatenate(chunks)
-        order = self.mixture.order
-        if self._blocks:
-            positions = self._blocks.positions(numbers)
-        elif self.endless and not self.whole_episodes:
-            positions = order.mixture(numbers, self.mixture.weights, self.shuffled)
-        else:
-            positions = order.passes(numbers, self.shuffled and not self.whole_episodes)
-        whole = plan(self.mixture, numbers, positions, self._by_episode)
-        start = 0
-        for chunk in chunks:
-            yield whole[start : start + len(chunk)]
-            start += len(chunk)
+    def _handle_bad_images(self, samples: Samples, batch: Tree, bad_images: Sequence[BadImage]) -> None:
+        for bad in bad_images:
+            if isinstance(bad.error, DataChangedError):
+                raise bad.error
+            request = samples.images[bad.request]
+            self.source.on_bad_image(batch, request.output.key, bad)
+            request.refs["file"][bad.row, bad.slot] = BLANK
+
+
+def _groups(chunks: Iterable[IntArray], size: int) -> Iterator[list[IntArray]]:
+    """Consecutive chunks, until they have at least `size` numbers between them."""
+    group = []
+    count = 0
+    for chunk in chunks:
+        group.append(chunk)
+        count += len(chunk)
+        if count >= size:
+            yield group
+            group = []
+            count = 0
+    if group:
+        yield group
+
+
+def _ahead(stream: Iterable[Samples], start: Callable[[Samples], _T], count: int) -> Iterator[tuple[Samples, _T]]:
+    """Each item with what `start` gave for it, once that was also called for the `count` samples after it."""
+    started: collections.deque[tuple[Samples, _T]] = collections.deque()
+    waiting = 0
+    for samples in stream:
+        started.append((samples, start(samples)))
+        waiting += len(samples)
+        while started and waiting - len(started[0][0]) >= count:
+            waiting -= len(started[0][0])
+            yield started.popleft()
+    while started:
+        yield started.popleft()

@@ -4,71 +4,87 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rlds_bridge.core.errors import ConfigError, choices
-from rlds_bridge.core.schema import ImageSpec
-from rlds_bridge.images.augment import Augmentation, RandomRot90
-from rlds_bridge.index.layout import ImageColumn
-from rlds_bridge.pipeline.config import Camera
-from rlds_bridge.pipeline.sources import Member
+from rlds_bridge.core.schema import ImageSpec, LeafSpec
+from rlds_bridge.images import augment
+from rlds_bridge.pipeline.config import Camera, Pipeline
+from rlds_bridge.pipeline.image_requests import ImageOutput, PixelFormat, Target
+from rlds_bridge.pipeline.sources import IndexedSource
+from rlds_bridge.pipeline.transforms import CameraAugmentations
 
 OXE_VIEWS = ("primary", "secondary", "wrist")
 
 
 @dataclass(frozen=True)
 class View:
+    """One camera of the samples, and where each dataset has it."""
+
     name: str
-    kind: str  # "image" or "depth"
-    size: tuple[int, ...]
-    augment: Sequence[Augmentation]
-    columns: Sequence[tuple[int, ImageColumn] | None]  # for each dataset, like the next two
-    partners: Sequence[int | None]  # the column that it changes places with
-    bgr: Sequence[bool]
-
-    @property
-    def key(self) -> str:
-        return f"{self.kind}_{self.name}"
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (*self.size, 3) if self.kind == "image" else self.size
-
-    @property
-    def dtype(self) -> str:
-        return "uint8" if self.kind == "image" else "float32"
+    output: ImageOutput
+    augmentations: CameraAugmentations
+    keys: Sequence[str | None]
+    """For each dataset, its key in the index. None where the dataset lacks it."""
+    swapped_keys: Sequence[str | None]
+    """Likewise, the camera that takes its place in half of all training samples."""
 
 
-def resolve(camera: Camera, kind: str, members: Sequence[Member], *, train: bool, lenient: bool) -> View:
-    """With `lenient`, a view that no dataset has is padding rather than a likely mistake."""
-    columns = [member.image_column(kind, camera.name) for member in members]
-    stored = {member.name: column[1].in_blobs for member, column in zip(members, columns, strict=True) if column}
-    known = {name for member in members for name in member.views[kind]}
-    if not stored and (not lenient) and (not camera.size or camera.name not in OXE_VIEWS):
+def resolve_views(pipeline: Pipeline, sources: Sequence[IndexedSource], *, train: bool) -> list[View]:
+    """The pipeline's colour cameras, then its depth cameras."""
+    colour = [_resolve(camera, "image", pipeline, sources, train) for camera in pipeline.cameras]
+    return colour + [_resolve(camera, "depth", pipeline, sources, train) for camera in pipeline.depth]
+
+
+def _resolve(camera: Camera, kind: str, pipeline: Pipeline, sources: Sequence[IndexedSource], train: bool) -> View:
+    keys = [source.camera(kind, camera.name) for source in sources]
+    specs = {s.name: s.index.layout.images[key].spec for s, key in zip(sources, keys, strict=True) if key is not None}
+    may_be_padding = pipeline.conventions.pad_unknown_views or (camera.size and camera.name in OXE_VIEWS)
+    if not specs and not may_be_padding:
+        known = {name for source in sources for name in source.views[kind]}
         raise ConfigError(
             f"No dataset has the {kind} view {camera.name!r}. {choices(camera.name, known)} "
             "To load no images, pass cameras=[]."
         )
-    for name, spec in stored.items():
-        if kind != "depth" and (spec.dtype != "uint8" or (not isinstance(spec, ImageSpec) and spec.shape[2:] != (3,))):
-            raise ConfigError(f"{name}: the camera {camera.name!r} must be uint8 colour, found {spec}. Is it depth?")
-    sizes = {name: spec.shape[:2] for name, spec in stored.items()}
-    height, width = camera.size or next(iter(sizes.values()), (1, 1))
-    if not (camera.size or (height and width and (len(set(sizes.values())) <= 1))):
-        raise ConfigError(f"The {kind} view {camera.name!r} has no one size: {sizes}. Give it a size to be resized to.")
-    assert height and width
-    if height != width and RandomRot90() in camera.augment:
+    shape: tuple[int, ...] = _size(camera, kind, specs)
+    if kind == "image":
+        _check_colour(camera, specs)
+        pixel_format = PixelFormat.RGB
+        shape = (*shape, 3)
+    else:
+        pixel_format = PixelFormat.UNIT_DEPTH if pipeline.conventions.unit_depth else PixelFormat.DEPTH
+    key = f"{kind}_{camera.name}"
+    targets = [Target(("observation", key), pipeline.window)]
+    if pipeline.goal:
+        targets.append(Target(("task", key), None))
+    augmentations = CameraAugmentations(camera.augment if train else (), pipeline.seed)
+    output = ImageOutput(key, pixel_format, shape, tuple(targets), augment.codes(augmentations.while_decoding))
+    swapped_keys = [_swapped_key(source, kind, camera.name) if train else None for source in sources]
+    return View(camera.name, output, augmentations, keys, swapped_keys)
+
+
+def _size(camera: Camera, kind: str, specs: dict[str, LeafSpec]) -> tuple[int, int]:
+    stored = {name: spec.shape[:2] for name, spec in specs.items()}
+    height, width = camera.size or next(iter(stored.values()), (1, 1))
+    if not height or not width or (camera.size is None and len(set(stored.values())) > 1):
+        raise ConfigError(
+            f"The {kind} view {camera.name!r} has no one size: {stored}. Give it a size to be resized to."
+        )
+    if height != width and augment.RandomRot90() in camera.augment:
         raise ConfigError(f"RandomRot90 needs a square image, and {camera.name!r} is {height} by {width}.")
-    partners = [_partner(member, kind, camera.name) if train else None for member in members]
-    bgr = [bool(column and column[1].key in member.bgr) for member, column in zip(members, columns, strict=True)]
-    return View(camera.name, kind, (height, width), camera.augment if train else (), columns, partners, bgr)
+    return height, width
 
 
-def _partner(member: Member, kind: str, view: str) -> int | None:
-    if view not in member.swap:
+def _check_colour(camera: Camera, specs: dict[str, LeafSpec]) -> None:
+    for name, spec in specs.items():
+        if spec.dtype != "uint8" or not (isinstance(spec, ImageSpec) or spec.shape[2:] == (3,)):
+            raise ConfigError(f"{name}: the camera {camera.name!r} must be uint8 colour, found {spec}. Is it depth?")
+
+
+def _swapped_key(source: IndexedSource, kind: str, view: str) -> str | None:
+    if view not in source.swap:
         return None
-    names = member.swap if member.swap[0] == view else member.swap[::-1]
-    # `rlds_bridge.octo` keeps a recipe's views that were not asked for under other names.
-    own, other = (member.image_column(kind, name) or member.image_column(kind, f"_{name}") for name in names)
-    if not (own and other):
+    own = source.camera(kind, view)
+    other = source.camera(kind, source.swap[1 - source.swap.index(view)])
+    if own is None or other is None:
         return None
-    if own[1][1:] != other[1][1:]:
-        raise ConfigError(f"{member.name}: the views {member.swap} are stored differently, so they cannot swap.")
-    return other[0]
+    if source.index.layout.images[own].spec != source.index.layout.images[other].spec:
+        raise ConfigError(f"{source.name}: the views {source.swap} are stored differently, so they cannot swap.")
+    return other

@@ -8,12 +8,24 @@ from numpy.typing import NDArray
 from rlds_bridge.pipeline.order import IntArray
 
 
-class Chunks(NamedTuple):
-    history: IntArray  # (samples, window); before the episode's start, its first step
+class Window(NamedTuple):
+    """The steps of some samples' observations and action chunks, with their masks."""
+
+    history: IntArray
+    """Of shape (samples, window). Before the episode's start, its first step repeats."""
     history_is_real: NDArray[np.bool_]
-    actions: IntArray  # (samples, window, horizon); past the episode's end, its last step
-    completed: NDArray[np.bool_]
+    actions: IntArray
+    """Of shape (samples, window, horizon). Past the episode's end, its last step repeats."""
     action_is_real: NDArray[np.bool_]
+    task_completed: NDArray[np.bool_]
+
+
+class ActionRun(NamedTuple):
+    """OpenVLA's one run of actions, of shape (samples, window + future)."""
+
+    steps: IntArray
+    is_real: NDArray[np.bool_]
+    is_past_goal: NDArray[np.bool_]
 
 
 def uniform_goals(step: IntArray, length: IntArray, max_distance: int | None, draw: NDArray[np.float64]) -> IntArray:
@@ -22,26 +34,25 @@ def uniform_goals(step: IntArray, length: IntArray, max_distance: int | None, dr
     return step + (draw * choices).astype(np.int64)
 
 
-def chunk(step: IntArray, length: IntArray, goal: IntArray, window: int, horizon: int, *, like_octo: bool) -> Chunks:
+def window_steps(
+    step: IntArray, length: IntArray, goal: IntArray, window: int, horizon: int, *, late_goal: bool
+) -> Window:
     """The task is completed from the goal's step on, and actions are real up to and including it."""
     unclamped = step[:, None] + np.arange(1 - window, 1)
     history = np.maximum(unclamped, 0)
-    when = history[..., None] + np.arange(horizon)
+    action_steps = history[..., None] + np.arange(horizon)
     goal = goal[:, None, None]
-    if like_octo:
-        # Octo notices the goal two steps late, and its checkpoints were trained that way.
+    if late_goal:
         completed = unclamped[..., None] + np.arange(horizon) >= goal + 2
-        real = ~completed
+        is_real = ~completed
     else:
-        completed = when >= goal
-        real = when <= goal
-    return Chunks(history, unclamped >= 0, np.minimum(when, length[:, None, None] - 1), completed, real)
+        completed = action_steps >= goal
+        is_real = action_steps <= goal
+    return Window(history, unclamped >= 0, np.minimum(action_steps, length[:, None, None] - 1), is_real, completed)
 
 
-def action_window(
-    step: IntArray, goal: IntArray, window: int, future: int
-) -> tuple[IntArray, NDArray[np.bool_], NDArray[np.bool_]]:
-    """OpenVLA's one run of actions: their steps, which are real, and which are past the goal."""
+def action_run(step: IntArray, goal: IntArray, window: int, future: int) -> ActionRun:
+    """The actions of the window and `future` more, which stop at the goal."""
     unclamped = step[:, None] + np.arange(1 - window, 1 + future)
-    past_goal = unclamped > goal[:, None]
-    return unclamped.clip(0, goal[:, None]), (unclamped >= 0) & ~past_goal, past_goal
+    is_past_goal = unclamped > goal[:, None]
+    return ActionRun(unclamped.clip(0, goal[:, None]), (unclamped >= 0) & ~is_past_goal, is_past_goal)

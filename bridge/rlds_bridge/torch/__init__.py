@@ -1,1 +1,1 @@
-"""From a pipeline description to PyTorch batches."""
+"""The pipeline's iterator as PyTorch datasets: tensors, DataLoader workers and collating."""

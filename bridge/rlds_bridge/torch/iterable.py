@@ -1,138 +1,218 @@
-"""What both datasets share: dealing a numbered sequence out to ranks and workers, and resuming it."""
+"""The pipeline's iterator inside a DataLoader: workers take their shares, and batches become tensors."""
 
-import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Protocol
+import os
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-import torch
-from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data import get_worker_info
 
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.tree import Tree
-from rlds_bridge.pipeline import sharding
-from rlds_bridge.pipeline.order import IntArray
-from rlds_bridge.pipeline.position import Cursor, Tail
-from rlds_bridge.pipeline.threads import Allocator, private_memory
-from rlds_bridge.torch import collate
-from rlds_bridge.torch.shared_memory import SharedBatches
+from rlds_bridge.pipeline.batch import Allocator
+from rlds_bridge.pipeline.iterator import RankStream, SampleIterator
+from rlds_bridge.pipeline.position import Position, Progress, from_state, to_state
+from rlds_bridge.pipeline.ranks import Ranks
+from rlds_bridge.pipeline.sharding import WorkerShard
+from rlds_bridge.pipeline.stream import Stream
+from rlds_bridge.torch import compat
+from rlds_bridge.torch.collate import Sample, to_tensors
+from rlds_bridge.torch.shared_memory import batch_allocator
+from rlds_bridge.torch.worker_position import SharedTracker
 
-_CHUNK = 8  # single samples are made this many at a time
-
-
-class Numbered(Protocol):
-    """A sequence of items, each a pure function of its number."""
-
-    @property
-    def size(self) -> int: ...
-    @property
-    def endless(self) -> bool: ...
-    @property
-    def batch_size(self) -> int | None: ...
-    @property
-    def whole_episodes(self) -> bool: ...
-    @property
-    def in_place(self) -> bool: ...
-    def identity(self) -> dict[str, Any]: ...
-    def batches(self, chunks: Iterable[IntArray], threads: int, allocate: Allocator) -> Iterator[Tree]: ...
+_live_streams: "weakref.WeakSet[TorchRankStream]" = weakref.WeakSet()
 
 
-class ShardedDataset(IterableDataset[Any]):
+class _Parent(NamedTuple):
+    """What a worker knows of the process that started it, as of that moment."""
+
+    ranks: Ranks
+    """A spawned worker has no process group to ask."""
+    unused_epoch: int
+    """The epoch that was set and not yet iterated, or 0."""
+    watches_loader: bool
+    """Whether the parent itself sees the pass end."""
+
+
+class TorchRankStream(RankStream):
+    """A `RankStream` that DataLoader workers can share. `to_sample` gives a single sample its final form."""
+
+    tracker: SharedTracker
+
     def __init__(
-        self, rank: int | None, world_size: int | None, threads: int | None, batch_size: int | None, drop_tail: bool
+        self,
+        stream: Stream,
+        ranks: Ranks | None,
+        threads: int | None,
+        drop_tail: bool,
+        to_sample: Callable[[Tree], Sample] = Sample,
     ) -> None:
-        if batch_size is not None and batch_size < 1:
-            raise ConfigError(f"batch_size is 1 or more; found {batch_size}.")
-        if threads is not None and threads < 0:
-            raise ConfigError(f"threads is 0 or more; found {threads}.")
-        self._given_ranks = sharding.given_ranks(rank, world_size)
-        self._parent_ranks = self._given_ranks or sharding.detect_ranks()
-        self._threads = threads
-        self._drop_tail = drop_tail
+        super().__init__(stream, ranks, threads, drop_tail)
+        self.tracker = SharedTracker()
+        self.to_sample = to_sample
+        self._parent: _Parent | None = None
+        self._loader_state: Mapping[str, Any] | None = None  # from StatefulDataLoader, for the next iterator alone
+        self._worker_iterator: WorkerIterator | None = None
+        _live_streams.add(self)
 
-    def __len__(self) -> int:
-        """The samples, or batches, that this rank gets in one epoch. An endless stream goes on past it."""
-        rank, world_size = self._ranks()
-        size = self._numbered.size
-        stop = size if self._numbered.endless else size - sum(self._tail.of(size, world_size))
-        samples = len(range(0 if self._numbered.endless else rank, stop, world_size))
-        return -(-samples // (self._numbered.batch_size or 1))
+    @property
+    def parent(self) -> _Parent | None:
+        """None unless this is a worker that was given the dataset."""
+        return self._parent if self.tracker.is_parents else None
 
-    def __iter__(self) -> Iterator[Any]:
-        stream = self._numbered
-        cursor = self._cursor
-        worker = get_worker_info()
-        self._refuse_second_sharding()
-        self._warn_of_uneven_steps()
-        size = 1 if stream.whole_episodes else stream.batch_size
-        if worker is None:
-            reader = sharding.Reader(*self._ranks(), 0, 1, 1)
-            threads = sharding.default_threads() if self._threads is None else self._threads
-        else:
-            turn = sharding.loader_batch_size() * (size or 1)
-            reader = sharding.Reader(*self._ranks(), worker.id, worker.num_workers, turn)
-            threads = self._threads or 0
-        chunks = cursor.begin(reader, worker is not None, size or _CHUNK)
-        shared = SharedBatches() if worker is not None and size and stream.in_place else None
-        for batch in stream.batches(chunks, threads, shared.allocate if shared else private_memory):
-            if size:
-                cursor.taken += 1 if stream.whole_episodes else collate.length(batch)
-                yield collate.as_tensors(batch, shared.tensor if shared else torch.from_numpy)
-                continue
-            for sample in self._samples(batch):
-                cursor.taken += 1
-                yield sample
-        cursor.finish(reader)
+    def ranks(self) -> Ranks:
+        return self.parent.ranks if self.parent else super().ranks()
 
-    def set_epoch(self, epoch: int) -> None:
-        """Start the next iteration at this epoch. A position restored within that epoch is kept."""
-        self._cursor.set_epoch(epoch)
+    def __iter__(self) -> "TorchIterator":
+        iterator = TorchIterator(self) if get_worker_info() is None else WorkerIterator(self)
+        if self._loader_state is not None:
+            iterator.resume(self._loader_state)
+            self._loader_state = None
+        if isinstance(iterator, WorkerIterator):
+            self._worker_iterator = iterator
+        return iterator
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
-        """Where to resume, as plain data. It is the same on all ranks and suits any number of them.
-
-        With `DataLoader` workers, give `consumed`: the samples this rank has used of this iteration.
-        """
-        return self._cursor.state(self._ranks().world_size, consumed, get_worker_info() is not None)
+        if self._loader_state is not None:
+            return dict(self._loader_state)
+        if get_worker_info() is None:
+            return super().state_dict(consumed)
+        return (self._worker_iterator or WorkerIterator(self)).state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Start the next iteration where `state` was saved. State of another order is refused."""
-        self._cursor.restore(state, get_worker_info() is not None)
+        if get_worker_info() is None and not compat.is_stateful_loader_calling():
+            self._loader_state = None
+            super().load_state_dict(state)
+        elif self.accepts_loader_state(state):
+            self._loader_state = state
 
-    def __getstate__(self) -> dict[str, Any]:
-        self._refuse_second_sharding()  # a spawned worker cannot see who started it
-        return {**vars(self), "_parent_ranks": self._ranks(), "_sent": True}
+    def accepts_loader_state(self, state: Mapping[str, Any]) -> bool:
+        """Whether a StatefulDataLoader's state still holds. That arrives late, so `set_epoch` may have gone past it."""
+        epoch = from_state(self.identity, state).epoch
+        if epoch < (self.parent.unused_epoch if self.parent else self._unused_epoch()):
+            return False
+        if epoch > self.tracker.start.epoch:
+            self.tracker.start = Position(
+                epoch
+            )  # so that set_epoch(epoch) keeps the position, and later passes the epoch
+        return True
 
-    def _serve(self, numbered: Numbered) -> None:
-        self._numbered = numbered
-        self._tail = Tail(self._drop_tail, numbered.batch_size)
-        self._cursor = Cursor(numbered.size, numbered.endless, numbered.identity(), self._tail)
+    def prepare_for_child(self) -> None:
+        """Note what a worker needs to know, just before this object is forked or pickled."""
+        self.tracker.prepare_for_child()
+        if get_worker_info() is not None:
+            return
+        loader = compat.calling_loader()
+        is_ours = loader is not None and getattr(compat.dataset_of(loader), "_share", None) is self
+        if loader is not None and is_ours:
+            compat.when_exhausted(loader, self.tracker.end_workers_pass)
+        self._parent = _Parent(self.ranks(), self._unused_epoch(), watches_loader=is_ours)
 
-    def _samples(self, batch: Tree) -> Iterator[Any]:
-        return collate.as_samples(batch)
-
-    def _refuse_second_sharding(self) -> None:
-        wrapper = sharding.accelerate_wrapper()
-        is_shard = type(wrapper).__name__ == "IterableDatasetShard"
-        if wrapper is not None and (not is_shard or self._ranks().world_size != 1):
+    def refuse_second_sharding(self) -> None:
+        """Raise if Accelerate is about to shard what is sharded already."""
+        wrapper = compat.accelerate_wrapper()
+        if wrapper == "DataLoaderDispatcher" or (wrapper and self.ranks().world_size > 1):
             raise ConfigError(
-                "This dataset shards itself over ranks, and Accelerate would shard it again or read only rank 0's part. "
-                "Leave its DataLoader out of accelerator.prepare(), and move each batch with "
-                "accelerate.utils.send_to_device(batch, accelerator.device). Or, where every rank may decode every sample, "
-                "give the dataset rank=0, world_size=1 and Accelerate DataLoaderConfiguration(dispatch_batches=False)."
+                "This dataset shards itself over ranks, and Accelerate would shard it again or read only rank 0's "
+                "part. Leave its DataLoader out of accelerator.prepare(), and move each batch with "
+                "accelerate.utils.send_to_device(batch, accelerator.device). Or, where every rank may decode every "
+                "sample, give the dataset rank=0, world_size=1 and Accelerate "
+                "DataLoaderConfiguration(dispatch_batches=False)."
             )
 
-    def _warn_of_uneven_steps(self) -> None:
-        stream = self._numbered
-        world_size = self._ranks().world_size
-        share, odd = divmod(stream.size, world_size)
-        if odd and not (stream.endless or any(self._tail.of(stream.size, world_size))):  # noqa: SIM102
-            if not share % ((stream.batch_size or 1) * sharding.loader_batch_size()):
-                message = (
-                    f"{odd} of {world_size} ranks get one batch more, so a collective call in the loop would hang."
-                )
-                warnings.warn(f"{message} Give the dataset batch_size= or drop_tail=True.", stacklevel=2)
+    def __getstate__(self) -> dict[str, Any]:
+        self.refuse_second_sharding()  # a spawned worker cannot see who started it
+        self.prepare_for_child()
+        return {**vars(self), "_worker_iterator": None}
 
-    def _ranks(self) -> sharding.Ranks:
-        if get_worker_info() is not None and getattr(self, "_sent", False):
-            return self._parent_ranks  # a spawned worker has no process group to ask
-        return self._given_ranks or sharding.detect_ranks()
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        _live_streams.add(self)
+
+    def _unused_epoch(self) -> int:
+        return self.tracker.start.epoch if self.tracker.latest() is None else 0
+
+
+class TorchIterator(SampleIterator):
+    """A `SampleIterator` whose batches are tensors."""
+
+    _share: TorchRankStream
+
+    def __next__(self) -> Tree:
+        item = super().__next__()
+        return to_tensors(item) if self._share.stream.gives_batches else self._share.to_sample(item)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if not compat.is_stateful_loader_calling() or self._share.accepts_loader_state(state):
+            self.resume(state)
+
+    def resume(self, state: Mapping[str, Any]) -> None:
+        """Go on from `state`, whoever saved it."""
+        super().load_state_dict(state)
+
+    def _shard(self) -> WorkerShard:
+        self._share.refuse_second_sharding()
+        shard = super()._shard()
+        return shard._replace(batch_size=shard.batch_size * compat.loader_batch_size())
+
+    def _end_pass(self, progress: Progress) -> None:
+        # A DataLoader that is still filling its first batch may yet turn out to be a peek.
+        is_filling = progress.is_peek and progress.taken % self._peek_size and compat.loader_batch_size() > 1
+        if is_filling and (loader := compat.calling_loader()) is not None:
+            tracker = self._share.tracker
+            compat.when_exhausted(loader, lambda: tracker.end_pass(progress))
+        else:
+            super()._end_pass(progress)
+
+
+class WorkerIterator(TorchIterator):
+    """The iterator of one DataLoader worker. Its state is its own, and suits only the same ranks and workers."""
+
+    _saved_shard: Sequence[int] = ()
+
+    def state_dict(self) -> dict[str, Any]:
+        progress = self._progress or Progress(self._share.tracker.start)
+        state = to_state(self._share.identity, progress.start)
+        return {**state, "taken": progress.taken, "reader": list(self._saved_shard)}
+
+    def resume(self, state: Mapping[str, Any]) -> None:
+        self._seek(from_state(self._share.identity, state)).taken = state.get("taken", 0)
+        self._saved_shard = state.get("reader", ())
+
+    def _start_reading(self, progress: Progress) -> Iterator[tuple[Tree, int]]:
+        shard = self._shard()
+        saved = list(self._saved_shard[1:])
+        if progress.taken and saved != list(shard[1:]):
+            raise ConfigError(
+                f"This worker's state was saved with [world_size, worker, workers, batch_size] {saved}, and they are "
+                f"now {list(shard[1:])}. To change them, save `dataset.state_dict(consumed=...)` instead."
+            )
+        self._saved_shard = shard
+        self._share.tracker.worker_began(progress.start)
+        return super()._start_reading(progress)
+
+    def _shard(self) -> WorkerShard:
+        worker = get_worker_info()
+        assert worker is not None
+        return super()._shard()._replace(worker=worker.id, workers=worker.num_workers)
+
+    def _default_threads(self) -> int:
+        return 0
+
+    def _allocator(self) -> Allocator:
+        return batch_allocator()
+
+    def _end_pass(self, progress: Progress) -> None:
+        parent = self._share.parent
+        if parent is None:
+            self._share.tracker.end_pass(progress)
+        elif not parent.watches_loader:
+            self._share.tracker.worker_ended(WorkerShard(*self._saved_shard))
+
+
+def _before_fork() -> None:
+    for stream in list(_live_streams):
+        stream.prepare_for_child()
+
+
+os.register_at_fork(before=_before_fork)

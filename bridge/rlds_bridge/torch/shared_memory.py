@@ -1,81 +1,95 @@
 """Shared memory for the batches that a worker hands to its parent, used again once the parent lets go.
 
-Fresh shared memory costs a page fault and a cleared page for every 4 kB, a quarter of a worker's time.
-Each loan of a block is a new open file description with a lock on it. PyTorch passes that description
-to the parent, and the kernel drops the lock when the last tensor on it is freed in any process.
+Fresh shared memory costs a page fault and a cleared page for every 4 kB. Each loan of a segment is a new open file
+description with a lock on it. Torch passes that description to the parent, and Linux drops the lock when the last
+tensor on it is freed in any process.
 """
 
 import collections
-import contextlib
 import fcntl
-import io
+import functools
+import itertools
 import math
 import mmap
 import os
+import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from rlds_bridge.pipeline.threads import Shapes
+from rlds_bridge.pipeline.batch import Allocator, ArraySpec, private_memory
+from rlds_bridge.torch import compat
 
 _ALIGNMENT = 64
-_KEPT = 16  # more blocks than a DataLoader has in flight; beyond that the user is keeping batches
+_MOST_SEGMENTS = 16  # more than a DataLoader has in flight from one worker; beyond that the user is keeping batches
 
 
-class _Block:
+class SharedArray(np.ndarray[Any, Any]):
+    """An array in shared memory, with the tensor that sends it without a copy."""
+
+    tensor: torch.Tensor
+
+
+def as_tensor(array: NDArray[Any]) -> torch.Tensor:
+    """The tensor on an array's memory."""
+    return array.tensor if isinstance(array, SharedArray) else torch.from_numpy(array)
+
+
+def batch_allocator() -> Allocator:
+    """Memory for batches: shared in a worker on Linux. Elsewhere it is private, and torch copies it when it must."""
+    if torch.utils.data.get_worker_info() is None or not hasattr(os, "memfd_create"):
+        return private_memory
+    return _pool(os.getpid()).allocate
+
+
+class _Segment:
+    """One stretch of shared memory, which holds a batch at a time."""
+
     def __init__(self, size: int) -> None:
-        self._file = io.FileIO(os.memfd_create("rlds-bridge"), "r+")
-        self._file.truncate(size)
-        self.memory = np.frombuffer(mmap.mmap(self._file.fileno(), size), np.uint8)
+        self._descriptor = os.memfd_create("rlds-bridge")
+        weakref.finalize(self, os.close, self._descriptor)
+        os.ftruncate(self._descriptor, size)
+        self.memory = np.frombuffer(mmap.mmap(self._descriptor, size), np.uint8)
 
-    def lend(self) -> torch.UntypedStorage | None:
-        """The block as a storage that PyTorch sends without copying. None while an earlier loan lives."""
-        with open(f"/proc/self/fd/{self._file.fileno()}", "r+b", buffering=0) as loan:
+    def lend(self) -> torch.Tensor | None:
+        """The segment's bytes as a tensor. None while an earlier loan lives."""
+        with open(f"/proc/self/fd/{self._descriptor}", "r+b", buffering=0) as loan:
             try:
                 fcntl.flock(loan, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 return None
-            return torch.UntypedStorage._new_shared_fd_cpu(loan.fileno(), len(self.memory))  # type: ignore[attr-defined]
-
-    def __del__(self) -> None:
-        with contextlib.suppress(AttributeError):
-            self._file.close()
+            return torch.empty(0, dtype=torch.uint8).set_(compat.storage_on_descriptor(loan.fileno(), len(self.memory)))
 
 
-class SharedBatches:
-    """All arrays of a batch lie in one block, so one file descriptor crosses to the parent."""
+class _SegmentPool:
+    """A worker's segments. All arrays of a batch lie in one, so one file descriptor crosses to the parent."""
 
     def __init__(self) -> None:
-        self._blocks: collections.deque[_Block] = collections.deque(maxlen=_KEPT)
-        self._tensors: dict[int, torch.Tensor] = {}
+        self._segments: collections.deque[_Segment] = collections.deque(maxlen=_MOST_SEGMENTS)
 
-    def allocate(self, wanted: Shapes) -> list[NDArray[Any]]:
-        sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in wanted]
-        starts = np.cumsum([0, *(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)]).tolist()
-        memory, shared = self._borrow(starts[-1])
-        arrays = []
-        for start, size, (shape, dtype) in zip(starts, sizes, wanted, strict=False):
-            arrays.append(array := memory[start : start + size].view(dtype).reshape(shape))
-            self._tensors[id(array)] = shared[start : start + size].view(getattr(torch, dtype.name)).view(shape)
+    def allocate(self, specs: Sequence[ArraySpec]) -> list[NDArray[Any]]:
+        sizes = [math.prod(spec.shape) * spec.dtype.itemsize for spec in specs]
+        starts = [0, *itertools.accumulate(math.ceil(size / _ALIGNMENT) * _ALIGNMENT for size in sizes)]
+        memory, loan = self._borrow(max(starts[-1], _ALIGNMENT))
+        arrays: list[NDArray[Any]] = []
+        for start, size, (shape, dtype) in zip(starts, sizes, specs, strict=False):
+            array = memory[start : start + size].view(dtype).reshape(shape).view(SharedArray)
+            array.tensor = loan[start : start + size].view(getattr(torch, dtype.name)).view(shape)
+            arrays.append(array)
         return arrays
 
-    def tensor(self, array: NDArray[Any]) -> torch.Tensor:
-        """The tensor on an allocated array's memory. Ask once, when the array is complete."""
-        return self._tensors.pop(id(array))
-
     def _borrow(self, size: int) -> tuple[NDArray[np.uint8], torch.Tensor]:
-        """The same bytes twice: mapped for as long as the block lives, and as the tensor to send."""
-        if not (hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd")):
-            fresh = _as_tensor(torch.UntypedStorage._new_shared(size))
-            return fresh.numpy(), fresh
+        """The same bytes twice: mapped for as long as the segment lives, and as the tensor to send."""
         while True:
-            for block in self._blocks:
-                if len(block.memory) >= size and (storage := block.lend()) is not None:
-                    return block.memory, _as_tensor(storage)
-            self._blocks.append(_Block(size))
+            for segment in self._segments:
+                if len(segment.memory) >= size and (loan := segment.lend()) is not None:
+                    return segment.memory, loan
+            self._segments.append(_Segment(size))
 
 
-def _as_tensor(storage: torch.UntypedStorage) -> torch.Tensor:
-    return torch.empty(0, dtype=torch.uint8).set_(storage)
+@functools.cache
+def _pool(process: int) -> _SegmentPool:
+    return _SegmentPool()

@@ -1,27 +1,35 @@
-"""A user's own `tf.data.Dataset`. TensorFlow is used here only once the user has loaded it."""
+"""Iterating a user's own `tf.data.Dataset`. TensorFlow is used here only once the user has loaded it."""
 
+import math
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from torch.utils.data import get_worker_info
 
 from rlds_bridge.core.errors import ConfigError
-from rlds_bridge.torch.collate import to_text
+from rlds_bridge.pipeline.batch import to_text
+from rlds_bridge.pipeline.ranks import detect_ranks
+from rlds_bridge.torch import compat
 
-NO_WORKERS = (
+_NO_WORKERS = (
     "A tf.data.Dataset cannot be read by DataLoader workers: each would repeat all the data, and "
     "TensorFlow hangs after a fork. Use num_workers=0; tf.data runs its own threads."
 )
+_NO_STATE = "A tf.data.Dataset has no position or statistics to give. Use a Pipeline."
 _TRAIN_SHARE = 0.95  # Octo's and OpenVLA's statistics cover all splits, and this much is for training
 
 
 def is_tf_dataset(value: object) -> bool:
+    """Whether this is a `tf.data.Dataset`, without importing TensorFlow to find out."""
     return "tensorflow" in sys.modules and isinstance(value, sys.modules["tensorflow"].data.Dataset)
 
 
 class TfData:
+    """A `tf.data.Dataset` as a source of NumPy samples with `str` for text. It has no ranks, epochs or position."""
+
     def __init__(self, dataset: Any, train: bool, length: int | None) -> None:
         self._dataset = dataset
         self._train = train
@@ -29,9 +37,12 @@ class TfData:
         _hide_gpus()
 
     def __iter__(self) -> Iterator[Any]:
+        if get_worker_info() is not None:
+            raise ConfigError(_NO_WORKERS)
+        if detect_ranks().world_size > 1:
+            warnings.warn("Every rank reads all of this tf.data.Dataset, unless you shard it.", stacklevel=3)
         nest = sys.modules["tensorflow"].nest
-        for element in self._dataset:
-            yield nest.map_structure(_plain, element)
+        return (nest.map_structure(_plain, element) for element in self._dataset)
 
     def __len__(self) -> int:
         if self._length is not None:
@@ -45,22 +56,25 @@ class TfData:
         if isinstance(statistics, Mapping) and unit in statistics:
             statistics = [statistics]
             unit = "num_trajectories"  # `make_single_dataset` yields episodes
-        members = statistics.values() if isinstance(statistics, Mapping) else statistics
-        total = sum(int(member[unit]) for member in members)
+        datasets = statistics.values() if isinstance(statistics, Mapping) else statistics
+        total = sum(int(dataset[unit]) for dataset in datasets)
         training = round(total * _TRAIN_SHARE)
-        return -(-(training if self._train else total - training) // self._batch_size())
+        return math.ceil((training if self._train else total - training) / compat.tf_batch_size(self._dataset))
+
+    def set_epoch(self, epoch: int) -> None:
+        pass
+
+    def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
+        raise ConfigError(_NO_STATE)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        raise ConfigError(_NO_STATE)
+
+    def __copy__(self) -> "TfData":
+        return self
 
     def __reduce__(self) -> Any:
-        raise ConfigError(NO_WORKERS)
-
-    def _batch_size(self) -> int:
-        """tf.data has no public way to ask, so follow the chain of inputs to a `batch` call."""
-        stage = self._dataset
-        while stage is not None and "Unbatch" not in str(type(stage).__mro__):
-            if hasattr(stage, "_batch_size"):
-                return int(stage._batch_size)
-            stage = getattr(stage, "_input_dataset", None)
-        return 1
+        raise ConfigError(_NO_WORKERS)
 
 
 def _hide_gpus() -> None:

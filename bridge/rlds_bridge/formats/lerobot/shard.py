@@ -54,9 +54,11 @@ class ParquetShard(Shard):
         return list(dict.fromkeys(video for cameras in episodes for video in cameras.values()))
 
     def signature(self, records: Sequence[int] | None = None) -> list[object]:
+        return [*super().signature(records), self.trust_files]
+
+    def metadata_digest(self, records: Sequence[int] | None = None) -> str:
         entries = self.entries if records is None else [self.entries[record] for record in records]
-        metadata = [[entry.fields for entry in entries], self.task_usage.signature(entries)]
-        return [*super().signature(records), self.trust_files, digest(metadata)]
+        return digest([[entry.fields for entry in entries], self.task_usage.signature(entries)])
 
     def read(self, record: int, schema: Schema) -> StoredEpisode:
         columns = self.columns(record)

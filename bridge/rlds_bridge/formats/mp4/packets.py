@@ -25,6 +25,11 @@ class PacketRun(NamedTuple):
     """The frame that each packet holds."""
     ranges: list[ByteRange]
 
+    def extent(self) -> ByteRange:
+        """The one range of the file that holds all its packets."""
+        start, _ = min(self.ranges)
+        return start, sum(max(self.ranges)) - start
+
 
 class PacketTable(NamedTuple):
     """What is needed to read and decode frames `first_frame` and on, without the MP4's own tables."""

@@ -1,0 +1,146 @@
+"""What the samples stage hands on: a batch's values, and a few arrays that describe the images still to come."""
+
+import enum
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlds_bridge.core.schema import LeafSpec
+from rlds_bridge.core.tree import Tree, map_leaves
+from rlds_bridge.formats.mp4.video import Video
+from rlds_bridge.index.table import Index
+from rlds_bridge.pipeline.order import IntArray
+from rlds_bridge.storage.pinned import PinnedFile
+
+IMAGE_REF = np.dtype(
+    [
+        ("file", "<i4"),  # in `ImageStore.files`, or `BLANK`
+        ("encoding", "<i4"),  # in `ImageStore.encodings`
+        ("offset", "<i8"),  # with the size, where an encoded image is in the file
+        ("size", "<i8"),
+        ("frame", "<i8"),  # or, in a video, the frame's number
+        ("packet_table", "<i8"),  # and where in the index's blobs its packets are listed
+    ]
+)
+BLANK = -1
+"""The file of an image that is padding."""
+
+
+class ImageRef(NamedTuple):
+    """One element of an array of `IMAGE_REF`."""
+
+    file: int
+    encoding: int
+    offset: int
+    size: int
+    frame: int
+    packet_table: int
+
+
+class IndexedVideo(NamedTuple):
+    """A video, and the index that lists its packets."""
+
+    video: Video
+    tables: Index
+
+
+class Encoding(NamedTuple):
+    """How stored bytes become pixels."""
+
+    spec: LeafSpec
+    bgr: bool = False
+
+
+@dataclass(frozen=True)
+class ImageStore:
+    """The tables that the refs of one stream point into."""
+
+    files: list[PinnedFile | IndexedVideo] = field(default_factory=list)
+    encodings: list[Encoding] = field(default_factory=list)
+
+
+class PixelFormat(enum.Enum):
+    """What a camera's array in the batch holds."""
+
+    RGB = enum.auto()
+    """uint8 (height, width, 3), resized and augmented."""
+    DEPTH = enum.auto()
+    """float32 (height, width) in the stored unit, resized."""
+    UNIT_DEPTH = enum.auto()
+    """The same, with integer images scaled to 0..1."""
+    PLANES = enum.auto()
+    """float32 (channels, height, width) from 0 to 1, at the stored size."""
+    DEPTH_PLANE = enum.auto()
+    """float32 (1, height, width) in millimetres, at the stored size."""
+
+
+class Target(NamedTuple):
+    """An array of the batch that some of a sample's images go into."""
+
+    path: tuple[str, ...]
+    images: int | None
+    """How many images a sample has there. None is one, without an axis for it."""
+
+
+@dataclass(frozen=True, eq=False)
+class ImageOutput:
+    """One camera of the batches. It is the same for all of them."""
+
+    key: str
+    format: PixelFormat
+    shape: tuple[int, ...]
+    """Of one image."""
+    targets: tuple[Target, ...]
+    """A sample's refs fill these in order, such as the window and then the goal."""
+    augmentations: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    """The kernel's codes of the built-in steps that are applied while decoding."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.uint8 if self.format is PixelFormat.RGB else np.float32)
+
+    def array_shape(self, target: Target, samples: int) -> tuple[int, ...]:
+        """The shape of a target's array in a batch."""
+        return (samples, *self.shape) if target.images is None else (samples, target.images, *self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class ImageRequest:
+    """One camera's images for some samples. This and the `ImageStore` are all that fetching and decoding need."""
+
+    output: ImageOutput
+    refs: NDArray[np.void]
+    """`IMAGE_REF` of shape (samples, images). A sample's images are all in one file."""
+    extents: IntArray
+    """For each sample, the offset and size of that camera's bytes over the whole episode."""
+    parameters: NDArray[np.float32]
+    """The drawn parameters of the camera's built-in augmentations, of shape (samples, steps, 4)."""
+
+    def __getitem__(self, rows: slice) -> "ImageRequest":
+        return ImageRequest(self.output, self.refs[rows], self.extents[rows], self.parameters[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Some samples with all but their pixels."""
+
+    numbers: IntArray
+    values: Tree
+    """Arrays with a row for each sample. Text is in object arrays."""
+    images: list[ImageRequest]
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, rows: slice) -> "Samples":
+        values = map_leaves(lambda leaf: leaf[rows], self.values)
+        return Samples(self.numbers[rows], values, [request[rows] for request in self.images])
+
+
+def blank_refs(shape: tuple[int, ...]) -> NDArray[np.void]:
+    """Refs of images that are all padding."""
+    refs = np.zeros(shape, IMAGE_REF)
+    refs["file"] = BLANK
+    return refs

@@ -1,0 +1,153 @@
+"""Iterating a stream. The iterator owns the position; the stream and the dataset only describe."""
+
+import copy
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from rlds_bridge.core.errors import ConfigError
+from rlds_bridge.core.tree import Tree
+from rlds_bridge.pipeline.batch import Allocator, private_memory
+from rlds_bridge.pipeline.position import Position, PositionTracker, Progress, from_state, to_state
+from rlds_bridge.pipeline.ranks import Ranks, cores_of_this_rank, detect_ranks
+from rlds_bridge.pipeline.sharding import Epochs, WorkerShard
+from rlds_bridge.pipeline.stream import Stream
+
+_SAMPLES_PER_CHUNK = 8  # single samples are made this many at a time
+
+
+class RankStream:
+    """One rank's share of a stream, and the position that its next iterator starts from."""
+
+    def __init__(self, stream: Stream, ranks: Ranks | None, threads: int | None, drop_tail: bool) -> None:
+        if threads is not None and threads < 0:
+            raise ConfigError(f"threads is 0 or more; found {threads}.")
+        self.stream = stream
+        self.threads = threads
+        self.epochs = Epochs(stream.ordering.size, stream.ordering.endless, stream.batch_size, drop_tail)
+        self.identity = stream.source.identity(stream.ordering)
+        self.tracker = PositionTracker()
+        self._given_ranks = ranks
+
+    def ranks(self) -> Ranks:
+        """The user's, or else those of the launcher. They are asked for late, since a process group may come late."""
+        return self._given_ranks or detect_ranks()
+
+    def __len__(self) -> int:
+        return self.epochs.length(self.ranks())
+
+    def __iter__(self) -> "SampleIterator":
+        return SampleIterator(self)
+
+    def __copy__(self) -> "RankStream":
+        """A copy with its own position."""
+        return copy.deepcopy(self, {id(self.stream): self.stream})
+
+    def set_epoch(self, epoch: int) -> None:
+        if epoch < 0:
+            raise ConfigError(f"An epoch is 0 or more; found {epoch}.")
+        if epoch != self.tracker.start.epoch:
+            self.tracker.move(Position(int(epoch)))
+
+    def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
+        progress = self.tracker.latest() or Progress(self.tracker.start)
+        if consumed is None and progress.in_workers:
+            raise ConfigError(
+                "DataLoader workers read ahead, so only your loop knows how far training has come. Call "
+                "state_dict(consumed=batches * batch_size), or use torchdata's StatefulDataLoader."
+            )
+        if consumed is not None and consumed < 0:
+            raise ConfigError(f"consumed is 0 or more; found {consumed}.")
+        return self.state_after(progress.start, progress.taken if consumed is None else int(consumed))
+
+    def state_after(self, start: Position, taken: int) -> dict[str, Any]:
+        """The state once every rank has taken this many items from `start` on."""
+        return to_state(self.identity, self.epochs.after(start, taken, self.ranks().world_size))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.tracker.move(self.position_in(state))
+
+    def position_in(self, state: Mapping[str, Any]) -> Position:
+        """The position that a state of this stream holds."""
+        position = from_state(self.identity, state)
+        if "taken" in state:
+            raise ConfigError("This is one worker's state. Load it through StatefulDataLoader.")
+        return position
+
+
+class SampleIterator(Iterator[Tree]):
+    """An iterator over a dataset. Its `state_dict` is exact, whatever the dataset's other iterators do.
+
+    It takes its start from the dataset at the first `next`. After an error, the next call tries the same item again.
+    """
+
+    def __init__(self, share: RankStream) -> None:
+        self._share = share
+        self._progress: Progress | None = None
+        self._items: Iterator[tuple[Tree, int]] | None = None
+        self._peek_size = 0
+
+    def __next__(self) -> Tree:
+        progress = self._progress = self._progress or self._share.tracker.open(self._share.tracker.start)
+        items = self._items or self._start_reading(progress)
+        self._items = None  # unless all goes well: a generator that has raised would seem to have ended
+        try:
+            item, count = next(items)
+        except StopIteration:
+            self._items = items
+            self._end_pass(progress)
+            raise
+        self._items = items
+        progress.is_peek = progress.is_peek and progress.taken < self._peek_size
+        progress.taken += count
+        progress.updated_at = time.monotonic_ns()
+        return item
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last item that this iterator gave, as plain data."""
+        progress = self._progress or Progress(self._share.tracker.start)
+        return self._share.state_after(progress.start, progress.taken)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from a position that an iterator or a dataset saved."""
+        self._seek(self._share.position_in(state))
+
+    def __del__(self) -> None:
+        if self._progress:
+            self._share.tracker.close(self._progress)
+
+    def _seek(self, position: Position) -> Progress:
+        if self._progress:
+            self._share.tracker.close(self._progress)
+        self._progress = self._share.tracker.open(position)
+        self._items = None
+        return self._progress
+
+    def _start_reading(self, progress: Progress) -> Iterator[tuple[Tree, int]]:
+        stream = self._share.stream
+        shard = self._shard()
+        self._peek_size = shard.batch_size
+        if uneven := self._share.epochs.ranks_with_one_batch_more(shard.world_size, shard.batch_size):
+            warnings.warn(
+                f"{uneven} of {shard.world_size} ranks get one batch more, so a collective call in the loop would "
+                "hang. Give the dataset batch_size= or drop_tail=True.",
+                stacklevel=3,
+            )
+        chunk_size = 1 if stream.ordering.whole_episodes else stream.batch_size or _SAMPLES_PER_CHUNK
+        chunks = self._share.epochs.chunks(progress.start, shard, progress.taken, chunk_size)
+        threads = self._default_threads() if self._share.threads is None else self._share.threads
+        return stream.items(chunks, threads, self._allocator())
+
+    def _shard(self) -> WorkerShard:
+        """The items that are this iterator's."""
+        return WorkerShard(*self._share.ranks(), batch_size=self._share.stream.batch_size or 1)
+
+    def _default_threads(self) -> int:
+        return cores_of_this_rank() + 1  # one more runs while another waits for the GIL or the disk
+
+    def _allocator(self) -> Allocator:
+        return private_memory
+
+    def _end_pass(self, progress: Progress) -> None:
+        self._share.tracker.end_pass(progress)

@@ -1,0 +1,102 @@
+"""All that relies on private parts of torch, torchdata, Accelerate and tf.data. Tests fail if one changes."""
+
+import inspect
+import traceback
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import FrameType
+from typing import Any, TypeAlias
+
+import torch
+from torch.utils.data._utils.collate import collate, default_collate_fn_map
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+LoaderIterator: TypeAlias = _BaseDataLoaderIter
+CollateFunctions: TypeAlias = Mapping[Any, Callable[..., Any]]
+
+
+def loader_batch_size() -> int:
+    """The `batch_size` of the DataLoader that is asking for an item right now, or else 1.
+
+    Workers must take whole batches in turn for the order to be the same with any number of them, and torch does not
+    tell a dataset the size.
+    """
+    for frame in _callers():
+        if frame.f_code.co_name == "fetch" and "possibly_batched_index" in frame.f_locals:
+            return len(frame.f_locals["possibly_batched_index"] or [None])
+    return 1
+
+
+def calling_loader() -> LoaderIterator | None:
+    """The DataLoader's iterator that is starting a worker, or is asking for an item in this process."""
+    for frame in _callers():
+        is_torch = frame.f_globals.get("__name__", "").startswith("torch")  # our own locals would make a cycle
+        if is_torch and isinstance(frame.f_locals.get("self"), LoaderIterator):
+            return frame.f_locals["self"]
+    return None
+
+
+def dataset_of(loader: LoaderIterator) -> object:
+    """The dataset that the DataLoader was given."""
+    return loader._dataset
+
+
+def when_exhausted(loader: LoaderIterator, callback: Callable[[], None]) -> None:
+    """Call `callback` whenever the program has had the loader's last batch. A loader has one callback at most.
+
+    A dataset cannot tell that by itself: a loader reads ahead, so even a peek at one batch may reach the end.
+    """
+    next_data = type(loader)._next_data
+    reference = weakref.ref(loader)  # a cycle would keep its workers alive
+
+    def watched() -> Any:
+        try:
+            return next_data(reference())  # type: ignore[arg-type]
+        except StopIteration:
+            callback()
+            raise
+
+    loader._next_data = watched  # type: ignore[method-assign]
+
+
+def is_stateful_loader_calling() -> bool:
+    """Whether the caller is torchdata's `StatefulDataLoader`, which restores a dataset only when iteration begins."""
+    return any(frame.f_globals.get("__name__", "").startswith("torchdata.stateful_dataloader") for frame in _callers())
+
+
+def accelerate_wrapper() -> str | None:
+    """The name of Accelerate's loader or shard that is asking for items, if one is."""
+    for frame in _callers():
+        if frame.f_globals.get("__name__") == "accelerate.data_loader":
+            name = type(frame.f_locals.get("self")).__name__
+            if name in ("DataLoaderDispatcher", "IterableDatasetShard"):
+                return name
+    return None
+
+
+def storage_on_descriptor(descriptor: int, size: int) -> torch.UntypedStorage:
+    """A file's memory as a storage that torch sends to another process as a copy of the descriptor."""
+    return torch.UntypedStorage._new_shared_fd_cpu(descriptor, size)  # type: ignore[attr-defined]
+
+
+def register_collate(kind: type, function: Callable[..., Any]) -> None:
+    """Make `default_collate` call `function(items, collate_fn_map=...)` for this type. Torch documents the table."""
+    default_collate_fn_map[kind] = function
+
+
+def collate_with(items: Sequence[Any], functions: CollateFunctions) -> Any:
+    """`default_collate` with another table of functions by type."""
+    return collate(items, collate_fn_map=dict(functions))
+
+
+def tf_batch_size(dataset: Any) -> int:
+    """The size of a `tf.data.Dataset`'s batches, found by following its inputs to a `batch` call, or 1."""
+    while dataset is not None and not any("Unbatch" in base.__name__ for base in type(dataset).__mro__):
+        if hasattr(dataset, "_batch_size"):
+            return int(dataset._batch_size)
+        dataset = getattr(dataset, "_input_dataset", None)
+    return 1
+
+
+def _callers() -> Iterator[FrameType]:
+    return (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
