@@ -1,0 +1,60 @@
+"""What `torch/compat.py` takes for granted of torch. A failure here means that a private part has changed."""
+
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from torch.utils.data import DataLoader, IterableDataset
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+import rlds_bridge
+from rlds_bridge.torch import compat
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork", "ignore:'set_vital'")
+
+
+class Asking(IterableDataset):
+    def __init__(self, question):
+        self.question = question
+
+    def __iter__(self):
+        return (self.question() for _ in range(6))
+
+
+@pytest.mark.parametrize("kind", [DataLoader, StatefulDataLoader])
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_dataset_can_tell_the_loaders_batch_size(kind, workers):
+    assert next(iter(kind(Asking(compat.loader_batch_size), 3, num_workers=workers))).tolist() == [3, 3, 3]
+    assert next(iter(kind(Asking(compat.loader_batch_size), None, num_workers=workers))) == 1
+
+
+@pytest.mark.parametrize("kind", [DataLoader, StatefulDataLoader])
+def test_the_end_of_a_loader_can_be_watched(kind):
+    ends = []
+
+    def watch():
+        loader = compat.calling_loader()
+        compat.when_exhausted(loader, lambda: ends.append(len(seen)))
+        return compat.dataset_of(loader) is dataset, compat.is_stateful_loader_calling()
+
+    dataset = Asking(watch)
+    seen = []
+    for answer in kind(dataset, None):
+        seen.append(tuple(answer))
+    assert seen == [(True, kind is StatefulDataLoader)] * 6 and ends == [6]
+
+
+@pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="shared memory is reused only on Linux")
+def test_a_descriptor_becomes_a_shared_storage():
+    with open(os.memfd_create("test"), "r+b", buffering=0) as file:
+        file.write(b"abc")
+        storage = compat.storage_on_descriptor(file.fileno(), 3)
+    assert storage.is_shared() and bytes(torch.empty(0, dtype=torch.uint8).set_(storage).tolist()) == b"abc"
+
+
+def test_no_other_file_reaches_into_torch():
+    for path in Path(rlds_bridge.__file__).parent.rglob("*.py"):
+        if path.name != "compat.py":
+            text = path.read_text()
+            assert not any(sign in text for sign in ("torch._", "data._utils", "Storage._", "f_locals")), path
