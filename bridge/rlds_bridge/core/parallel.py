@@ -32,13 +32,11 @@ def run_units(
     units: Mapping[int, _Unit],
     workers: int,
     ray: str | None,
-    *,
-    threads_only: bool = False,
 ) -> Generator[tuple[int, _Result], None, None]:
     """Run `job` on every unit, and give each unit's number and result as it finishes. Closing this stops the workers.
 
     With `ray`, the address of a cluster, its CPUs are the workers. Otherwise a few workers are threads and more are
-    processes, unless `threads_only`. Outside threads, the job, the units and the results must pickle.
+    processes. Outside threads, the job, the units and the results must pickle.
     """
     count = max(1, min(workers, len(units)))
     if ray is not None:
