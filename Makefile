@@ -8,7 +8,7 @@ PYTHON312 ?= $(firstword $(wildcard $(HOME)/.pyenv/versions/3.12*/bin/python) py
 INTEROP ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rlds-bridge-ci/interop
 INTEROP_INSTALL := $(BIN)/uv pip install --quiet --python $(INTEROP)/bin/python --no-deps
 
-.PHONY: setup demo test interop lint lock
+.PHONY: setup demo test interop lint docs lock
 
 setup: $(READY)
 
@@ -37,6 +37,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	PYTHONPATH=bridge:logger $(BIN)/lint-imports --no-cache
+
+docs: $(READY)
+	for page in api catalogue plot; do $(BIN)/python docs/make_$$page.py; done
 
 # Versions already in a lock stay; pass ARGS=--upgrade to move them.
 lock:

@@ -12,7 +12,7 @@ class DataError(BridgeError, ValueError):
     """A file is missing or damaged, or a value does not fit its schema."""
 
     def at(self, where: object) -> "DataError":
-        """The same kind of error, with the place that it is about in front."""
+        """Internal: the same kind of error, with the place that it is about in front."""
         return type(self)(f"{where}: {self}")
 
 

@@ -46,7 +46,7 @@ class Frames(abc.ABC):
     """
 
     spec: LeafSpec
-    """The shape, type and encoding of one image."""
+    """Internal: the shape, type and encoding of one image."""
 
     @property
     def shape(self) -> Shape:
@@ -64,7 +64,7 @@ class Frames(abc.ABC):
 
     @abc.abstractmethod
     def all_encoded(self) -> list[bytes]:
-        """The result of `encoded` for every frame."""
+        """Internal: the result of `encoded` for every frame."""
 
     @abc.abstractmethod
     def __len__(self) -> int: ...

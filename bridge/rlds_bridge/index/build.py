@@ -59,8 +59,8 @@ def load_index(
     if is_reused and key.blind_spots:
         warnings.warn(
             f"{reader.name}: an earlier index is used, but a change in the recipe may have gone unseen, since "
-            f"{' and '.join(key.blind_spots[:3])}. Set Recipe(version=1), and raise it whenever that input changes; "
-            f"or delete {cache.folder} to index again.",
+            f"{' and '.join(key.blind_spots[:3])}. Set Recipe(version=1), or version=1 in Octo's dataset_kwargs, "
+            f"and raise it whenever that input changes. Or delete {cache.folder} to index again.",
             stacklevel=2,
         )
     return index

@@ -110,7 +110,7 @@ def _freeze_functions(owner: object, name: str, argument: str, *other_kinds: typ
 
 @dataclass(frozen=True)
 class Camera:
-    """One view, which samples hold as `image_<name>` or `depth_<name>`. It is masked where a dataset lacks it."""
+    """One view, which samples hold as `image_NAME` or `depth_NAME`. It is masked where a dataset lacks it."""
 
     name: str
     """A view of the recipes, such as "primary" or "wrist"."""
