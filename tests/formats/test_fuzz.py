@@ -70,7 +70,8 @@ def fuzz(path, mutate, use, rounds=ROUNDS):
             use()
         except rb.BridgeError:
             refused += 1
-    path.write_bytes(original)
+    if path.parent.exists():  # an index that was built again is in another folder
+        path.write_bytes(original)
     return refused
 
 
@@ -125,7 +126,10 @@ def test_the_index_and_the_kernels_behind_it(name, tmp_path, own_cache):
         assert len(head(rb.TorchRLDSDataset(pipeline, batch_size=5, repeat=False, threads=0), 1)) == 1
 
     use()
-    fuzz(next(own_cache.glob(f"*/*/{name}")), mutated_json if "json" in name else mutated, use, ROUNDS // 3)
+    mutate = mutated_json if "json" in name else mutated
+    for seed in range(ROUNDS // 3):
+        path = max(own_cache.glob(f"*/*/{name}"))
+        fuzz(path, lambda data, _, seed=seed: mutate(data, random.Random(seed)), use, rounds=1)
     use()
 
 

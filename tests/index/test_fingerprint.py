@@ -35,6 +35,14 @@ class Slotted:
     factor: int
 
 
+class PicklesWithoutItsTable:
+    def __init__(self, table):
+        self.table = table
+
+    def __getstate__(self):
+        return {}
+
+
 def linear(n):
     layer = torch.nn.Linear(2, 2, bias=False)
     layer.weight.data = torch.eye(2) * n
@@ -67,6 +75,7 @@ CAPTURES = {
     "partial": lambda n: functools.partial(np.multiply, np.full(2000, n)),
     "object": lambda n: Scale({"deep": [n]}),
     "slots": Slotted,
+    "field that pickling drops": PicklesWithoutItsTable,
     "method": lambda n: Scale(n).__call__,
     "cache": lambda n: functools.cache(lambda x: x * n),
     "field": lambda n: rb.Field("action", columns=slice(n)),
@@ -156,6 +165,10 @@ def test_a_portable_hash_tells_apart_lambdas_on_one_line_and_a_file_edited_since
         (lambda e: np.load("labels.npy"), "uses `load`"),
         (lambda e: os.environ["MODE"], "uses `environ`"),
         (lambda e: importlib.import_module("units"), "uses `import_module`"),
+        (holding(os.environ), "uses `environ`"),
+        (holding(np.load), "uses `load`"),
+        (lambda e, read_setting=os.getenv: read_setting("MODE"), "uses `getenv`"),
+        (lambda e: e.folder.is_dir(), "uses `is_dir`"),
         (holding(threading.Lock()), "holds a lock"),
         (holding(n for n in range(3)), "holds a generator"),
         (holding(np.frompyfunc(lambda x: x, 1, 1)), "holds a ufunc"),
@@ -166,6 +179,19 @@ def test_what_cannot_be_seen_is_named_unless_the_user_vouches(function, words):
     assert words in blind_spot
     one, two = (fingerprint(rb.Recipe(keep=function, version=version)) for version in (1, 2))
     assert one.blind_spots == () and one.digest != two.digest
+
+
+def test_vouching_for_an_object_that_refuses_pickling_still_sees_its_code_and_values(load):
+    def hashed(operator, limit):
+        source = (
+            f"class Keep:\n  def __reduce__(self): raise TypeError\n  def __call__(self, e): return e {operator} self.n"
+        )
+        keep = load(source).Keep()
+        keep.n = limit
+        return fingerprint(rb.Recipe(keep=keep, version=1))
+
+    assert hashed("<", 2) == hashed("<", 2)
+    assert len({hashed("<", 2), hashed(">=", 2), hashed("<", 3)}) == 3
 
 
 def test_hashes_are_alike_in_every_process():

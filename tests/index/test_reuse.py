@@ -2,6 +2,8 @@
 
 import gc
 import json
+import os
+import pickle
 import shutil
 import warnings
 
@@ -77,6 +79,24 @@ def test_an_index_in_use_outlives_the_one_that_supersedes_it(tmp_path, own_cache
     assert len(list(own_cache.glob("*/*/index.json"))) == 1
 
 
+def test_a_pickle_that_outlived_its_index_says_what_to_do(tmp_path, own_cache):
+    record(tmp_path / "log", [0, 1])
+    saved = pickle.dumps(one_pass(tmp_path / "log"))
+    gc.collect()
+    record(tmp_path / "log", [2])
+    one_pass(tmp_path / "log")
+    with pytest.raises(rb.DataError, match="Make the dataset again"):
+        pickle.loads(saved)
+
+
+def test_a_published_index_does_not_silently_override_a_change_that_was_noticed(tmp_path, own_cache):
+    folder = write(tmp_path)
+    assert main(["index", str(folder), "--publish"]) == 0
+    os.utime(next(folder.glob("*tfrecord*")), (1, 1))
+    with pytest.warns(UserWarning, match="modified since.*--rebuild"):
+        one_pass(folder)
+
+
 def test_another_list_of_bad_episodes_reads_only_their_shards(tmp_path, reads):
     folder = write(tmp_path, [3] * 6, val=(), shard_bytes=1)
     one_pass(folder)
@@ -108,6 +128,7 @@ def test_one_pass_serves_the_typed_api_and_octos_for_a_filtered_dataset(tmp_path
         action["gripper_closedness_action"] = np.zeros((3, 1), np.float32)
         observation = {
             "image": np.zeros((3, 8, 8, 3), np.uint8),
+            "side_image": np.zeros((3, 8, 8, 3), np.uint8),
             "clip_function_input/base_pose_tool_reached": np.zeros((3, 7), np.float32),
             "gripper_closed": np.zeros((3, 1), np.float32),
         }
@@ -121,6 +142,9 @@ def test_one_pass_serves_the_typed_api_and_octos_for_a_filtered_dataset(tmp_path
     assert reads == []
     assert [{e for _, e, _ in ids(dataset)} for dataset in (typed, theirs)] == [{0, 1}, {0, 1, 2, 3}]
     assert typed.statistics["kuka"].action.max[0] == 1 and theirs.dataset_statistics["action"]["max"][0] == 3
+    keywords = octo.make_oxe_dataset_kwargs("kuka", tmp_path)
+    for change in ({"version": 1}, {"image_obs_keys": {"primary": "image", "side": "side_image"}}):
+        assert {e for _, e, _ in ids(octo.make_single_dataset(keywords | change, train=True))} == {0, 1, 2, 3}
 
 
 def test_what_the_hash_cannot_see_is_not_reused_in_silence(tmp_path):

@@ -37,18 +37,7 @@ def load_index(
     key = columns.fingerprint()
     cache = IndexCache(reader, key.digest, policy)
     try:
-        index = earlier = cache.current()
-        is_reused = True
-        if index is None or rebuild:
-            with cache.building():
-                index = cache.current()
-                if index is not None and (earlier is None or index.folder != earlier.folder):
-                    is_reused = False
-                else:
-                    index = earlier = None  # let go, so that it can be removed
-                    index = None if rebuild else published.download(cache, reader, columns, policy)
-                if index is None:
-                    index, is_reused = _build(cache, reader, ShardIndexer(columns, policy), rebuild, ray)
+        index, is_reused = _find_or_build(cache, reader, ShardIndexer(columns, policy), rebuild, ray)
     except OSError as error:
         raise ConfigError(
             f"Indexing {reader.path} into {cache.folder} failed: {error}. Check the permissions and the free "
@@ -64,6 +53,21 @@ def load_index(
             stacklevel=2,
         )
     return index
+
+
+def _find_or_build(
+    cache: IndexCache, reader: DatasetReader, indexer: ShardIndexer, rebuild: bool, ray: str | None
+) -> tuple[Index, bool]:
+    """The index, and whether it has rows from earlier work."""
+    if not rebuild and (index := cache.current()):
+        return index, True
+    before_waiting = cache.current_folder() if rebuild else None
+    with cache.building():
+        if cache.current_folder() != before_waiting and (index := cache.current()):
+            return index, False  # another process has just built it
+        if not rebuild and (index := published.download(cache, reader, indexer.columns, indexer.policy)):
+            return index, True
+        return _build(cache, reader, indexer, rebuild, ray)
 
 
 def _build(

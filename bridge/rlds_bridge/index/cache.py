@@ -59,6 +59,15 @@ class IndexCache:
         """The newest whole index of the data as it is now. This needs no write access."""
         return next(self._indexes(f"{self._prefix}-*"), None)
 
+    def current_folder(self) -> Path | None:
+        """The folder of `current`, without keeping it from being removed."""
+        index = self.current()
+        return index.folder if index else None
+
+    def has_outdated(self) -> bool:
+        """Whether there is an index from before the files were last changed."""
+        return any(not index.folder.name.startswith(self._prefix) for index in self._indexes(f"{self._selection}-*"))
+
     @contextlib.contextmanager
     def building(self) -> Iterator[None]:
         """Be the only process that builds here."""

@@ -64,9 +64,8 @@ def source_of(code: types.CodeType) -> tuple[str, int] | None:
         text = inspect.getsource(code)
         module = compile("".join(linecache.getlines(code.co_filename)), code.co_filename, "exec", dont_inherit=True)
         place = (code.co_name, code.co_firstlineno)
-        return text, [other for other in _with_nested(module) if (other.co_name, other.co_firstlineno) == place].index(
-            code
-        )
+        on_that_line = [other for other in _with_nested(module) if (other.co_name, other.co_firstlineno) == place]
+        return text, on_that_line.index(code)
     except (OSError, SyntaxError, ValueError):
         return None
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -73,10 +73,11 @@ class RecipeColumns:
     def _indexes_rejected(self) -> bool:
         """Octo trains on the episodes that the catalogue rejects, so these get rows and one index serves both.
 
-        Not so with any other recipe, whose transform may count on `keep` to spare it such episodes.
+        Not so with any other recipe, whose transform or fields may count on `keep` to spare them such episodes.
         """
         candidates = (entry for entry in RECIPES.values() if entry.keep and entry.keep is self.recipe.keep)
-        return any(_indexed_part(entry) == self._indexed for entry in candidates)
+        own = replace(self._indexed, cameras={}, version=None)
+        return any(replace(_indexed_part(entry), cameras={}, version=None) == own for entry in candidates)
 
 
 @dataclass(frozen=True)

@@ -27,8 +27,9 @@ from rlds_bridge.recipes.recipe import Recipe
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, slice, range, PurePath)
 _OUTSIDE_INPUT = re.compile(
-    r"open|load|loadtxt|load_file|read_\w+|imread|fromfile|genfromtxt|memmap|File|GFile|connect|urlopen|from_pretrained"
-    r"|exists|is_file|isfile|glob|rglob|listdir|iterdir|environ|getenv|argv|import_module|__import__|exec|globals|modules"
+    r"open|load|loadtxt|loadmat|load_file|read|read_\w+|imread|fromfile|genfromtxt|memmap|File|GFile|connect|urlopen"
+    r"|from_pretrained|exists|is_?file|is_?dir|stat|getsize|r?glob|listdir|iterdir|scandir|walk|check_output|Popen"
+    r"|environ|getenv|argv|import_module|__import__|exec|globals|modules"
 )
 """Names by which code usually reaches files, the environment or code that is chosen as it runs."""
 _GENERATED_METHODS = {"__repr__", "__eq__", "__hash__", "__setattr__", "__delattr__", "__getnewargs__", "__replace__"}
@@ -75,11 +76,13 @@ class _Hasher:
             return repr(value)
         if id(value) not in self._digests:
             self._digests[id(value)] = (value, "cycle")
+            parts = []
             try:
-                parts = [self.digest(part) for part in self._parts(value)]
+                for part in self._parts(value):
+                    parts.append(self.digest(part))
             except Exception:  # each kind of object has its own way of refusing to be pickled
                 self.blind_spots[f"it holds a {type(value).__name__}, whose content cannot be hashed"] = None
-                parts = [type(value).__name__]
+                parts.append(type(value).__name__)
             self._digests[id(value)] = (value, _sha256(repr(parts).encode()))
         return self._digests[id(value)][1]
 
@@ -92,7 +95,8 @@ class _Hasher:
                 (module, name)
                 for module in self._modules
                 for name in sorted(vars(module))
-                if (takes_any or name in self.names) and name[:2] != "__" and (module.__name__, name) not in found
+                if takes_any or name in self.names
+                if not name.startswith("__") and (module.__name__, name) not in found
             ]
             if not pending:
                 return list(found.values())
@@ -147,11 +151,12 @@ class _Hasher:
             return
         names = sorted(names_used(function.__code__))
         self.names.update(names)
-        for name in filter(_OUTSIDE_INPUT.fullmatch, names):
+        captured = [*globals_used(function), *closure_values(function)]
+        aliased = map(_original_name, [*captured, *(function.__defaults__ or ())])
+        for name in filter(_OUTSIDE_INPUT.fullmatch, [*names, *aliased]):
             self.blind_spots[f"{function.__qualname__} uses `{name}`"] = None
         yield from (function.__code__, function.__defaults__, function.__kwdefaults__, vars(function))
-        yield from globals_used(function)
-        yield from closure_values(function)
+        yield from captured
         yield from modules_imported(function)
 
     def _own_dataclass_parts(self, value: Any) -> Iterator[object]:
@@ -186,6 +191,8 @@ def _object_parts(value: Any) -> Iterator[object]:
     kind = type(value)
     if value is os.environ:  # a blind spot already, and different on every rank
         return
+    if _has_users_pickling(kind):
+        yield from (kind, getattr(value, "__dict__", None))  # which may leave some of that out, or refuse
     if is_library(kind.__module__) and inspect.getattr_static(value, "__wrapped__", None) is not None:
         yield from (kind, value.__wrapped__)  # such as `functools.cache` or `tf.function`
     elif hasattr(kind, "detach") and hasattr(kind, "numpy"):
@@ -198,6 +205,19 @@ def _object_parts(value: Any) -> Iterator[object]:
             yield state
         else:
             yield from (list(part) if isinstance(part, Iterator) else part for part in state)
+
+
+def _has_users_pickling(kind: type) -> bool:
+    methods = (getattr(kind, name, None) for name in ("__getstate__", "__reduce__", "__reduce_ex__"))
+    return any(inspect.isfunction(method) and not is_library(method.__module__) for method in methods)
+
+
+def _original_name(value: object) -> str:
+    """What a library calls one of its functions, which the user may have imported under another name."""
+    if value is os.environ:
+        return "environ"
+    is_library_function = inspect.isroutine(value) and is_library(getattr(value, "__module__", None) or "builtins")
+    return getattr(value, "__name__", "") if is_library_function else ""
 
 
 def _library_name(target: types.FunctionType | type, module: str) -> str:

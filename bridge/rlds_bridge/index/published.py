@@ -59,6 +59,12 @@ def download(cache: IndexCache, reader: DatasetReader, columns: Columns, policy:
             message = f"No index in {source.parent} is for this data, recipe and release, so one is built."
             print(printable(message), file=sys.stderr)
         return None
+    if cache.has_outdated():
+        warnings.warn(
+            f"The files of {reader.path} were modified since they were last indexed here, and the published index is "
+            "used, as it fits their sizes. If they were edited and not only copied, run `rlds-bridge index --rebuild`.",
+            stacklevel=2,
+        )
     try:
         with cache.new_index() as folder:
             manifest = read_json(source / MANIFEST)

@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +32,8 @@ class Index:
         except _MALFORMED as error:
             raise DataError(f"{folder} is not a whole index of version {VERSION}: {error!r}") from None
 
-    def __reduce__(self) -> tuple[type["Index"], tuple[Path]]:
-        return Index, (self.folder,)  # a spawned worker maps the same pages
+    def __reduce__(self) -> tuple[Callable[[Path], "Index"], tuple[Path]]:
+        return _reopen, (self.folder,)  # a spawned worker maps the same pages
 
     @functools.cached_property
     def first_rows(self) -> NDArray[np.int64]:
@@ -91,6 +92,15 @@ class Index:
 def mapped(path: Path, dtype: np.dtype[Any]) -> NDArray[Any]:
     """A file as a read-only array."""
     return np.asarray(np.memmap(path, dtype, "r")) if path.stat().st_size else np.empty(0, dtype)
+
+
+def _reopen(folder: Path) -> Index:
+    if not (folder / MANIFEST).exists():
+        raise DataError(
+            f"This dataset was pickled with the index {folder}, which is gone, as happens when its data changes. Make "
+            "the dataset again, and keep its state_dict() rather than a pickle."
+        )
+    return Index(folder)
 
 
 def _starts(sizes: NDArray[Any]) -> NDArray[np.int64]:
