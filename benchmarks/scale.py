@@ -130,7 +130,9 @@ def start(data: str, blocks: bool) -> dict[str, float]:
     imported = since_start()
     before = _private_megabytes()
     dataset: Any = kind(rb.Pipeline(rb.oxe_mix("oxe_magic_soup", data), cameras=cameras, **options))
-    samples = dataset._share.stream.samples(300_000 * BATCH + np.arange(at, at + 256) for at in range(0, 200_000, 256))
+    samples = dataset._rank_stream.stream.samples(
+        300_000 * BATCH + np.arange(at, at + 256) for at in range(0, 200_000, 256)
+    )
     next(samples)
     first = since_start()
     begun = time.perf_counter()

@@ -88,7 +88,7 @@ def signature(name: str, member: Any) -> str:
 
 def parameters(member: Any) -> list[str]:
     """Each parameter with its default, and `*` before the first that is keyword-only."""
-    found = []
+    found: list[str] = []
     for parameter in member.parameters:
         field = member.all_members.get(parameter.name) if member.is_class else None
         is_hidden = field and (

@@ -54,6 +54,11 @@ def test_every_encoding_points_into_the_shard_until_it_is_edited(tmp_path, encod
     np.testing.assert_array_equal([codecs.decode(lazy.spec, data) for data in lazy.all_encoded()], values)
 
 
+def test_code_that_looks_for_arrays_finds_it(folder):
+    lazy = read(folder)
+    assert isinstance(lazy, np.ndarray) and in_file(lazy)
+
+
 def test_small_tensors_are_arrays(tmp_path):
     assert type(read(write(tmp_path, np.ones((3, 32, 32), "f4")))) is np.ndarray
 

@@ -32,17 +32,32 @@ def test_a_dataset_can_tell_the_loaders_batch_size(kind, workers):
 @pytest.mark.parametrize("kind", [DataLoader, StatefulDataLoader])
 def test_the_end_of_a_loader_can_be_watched(kind):
     ends = []
+    seen = []
+
+    def note_the_end(loader_id):
+        ends.append((loader_id, len(seen)))
 
     def watch():
-        loader = compat.calling_loader()
-        compat.when_exhausted(loader, lambda: ends.append(len(seen)))
-        return compat.dataset_of(loader) is dataset, compat.is_stateful_loader_calling()
+        compat.when_exhausted(compat.calling_loader(), note_the_end)
+        return compat.is_stateful_loader_calling()
 
-    dataset = Asking(watch)
-    seen = []
-    for answer in kind(dataset, None):
-        seen.append(tuple(answer))
-    assert seen == [(True, kind is StatefulDataLoader)] * 6 and ends == [6]
+    iterator = iter(kind(Asking(watch), None))
+    for answer in iterator:
+        seen.append(answer)
+    assert seen == [kind is StatefulDataLoader] * 6
+    assert ends == [(compat.serial_number(iterator), 6)]
+
+
+@pytest.mark.parametrize("kind", [DataLoader, StatefulDataLoader])
+def test_each_pass_of_a_persistent_worker_has_its_own_fetcher(kind):
+    fetchers = []
+
+    def count_fetchers():
+        fetchers.append(compat.calling_fetcher())
+        return len(set(fetchers))
+
+    loader = kind(Asking(count_fetchers), None, num_workers=1, persistent_workers=True)
+    assert [list(loader), list(loader)] == [[1] * 6, [2] * 6]
 
 
 @pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="shared memory is reused only on Linux")

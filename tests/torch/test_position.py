@@ -310,3 +310,56 @@ def test_an_error_does_not_end_the_pass(path):
     with pytest.raises(OSError):
         next(iterator)
     assert ids(seen) + ids(iterator) == order(path, 0)
+
+
+def test_a_stop_iteration_in_a_transform_is_an_error(path):
+    def exhausted(sample, rng):
+        return next(iter([])) if ids([sample]) == order(path, 0)[5:6] else sample
+
+    for batch_size in (None, BATCH):
+        pipeline = rb.Pipeline(path, cameras=[], transforms=[exhausted])
+        with pytest.raises(RuntimeError, match="StopIteration"):
+            list(rb.NumpyDataset(pipeline, batch_size=batch_size, repeat=False))
+
+
+def test_an_iterator_left_in_a_variable_does_not_hide_a_later_loop(path):
+    dataset = make(path)
+    peek = iter(dataset)
+    next(peek)
+    head(dataset, 3)
+    assert dataset.state_dict()["position"] == 3 * BATCH
+    next(peek)
+    head(dataset, 3)
+    with pytest.warns(UserWarning, match="Two iterators"):
+        assert dataset.state_dict()["position"] == 3 * BATCH
+
+
+def test_a_closed_iterator_gives_no_more_and_keeps_its_state(path):
+    dataset = make(path)
+    iterator = iter(dataset)
+    head(iterator, 2)
+    iterator.close()
+    assert list(iterator) == []
+    assert iterator.state_dict()["position"] == dataset.state_dict()["position"] == 2 * BATCH
+
+
+def test_a_peek_through_the_users_own_dataset_keeps_a_restored_position(path):
+    loader = DataLoader(Wrapper(restored(path, 12)), None, num_workers=2)
+    peek = iter(loader)
+    next(peek)
+    time.sleep(0.3)
+    del peek
+    assert ids(DataLoader(make(path), None, num_workers=2)) == order(path, 0)  # nor does another loader's end count
+    assert [ids(loader) for _ in range(2)] == [order(path, 0)[12:], order(path, 0)]
+
+
+class Twice(Wrapper):
+    def __iter__(self):
+        yield from self.dataset
+        yield from self.dataset
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_the_second_pass_of_a_cycle_is_whole(path, workers):
+    loader = DataLoader(Twice(restored(path, 8)), None, num_workers=workers)
+    assert sorted(ids(loader)) == sorted(order(path, 0)[8:] + order(path, 0))

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, default_collate
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import rlds_bridge as rb
-from support.toy_data import assert_same, head, ids, write
+from support.toy_data import SHARED, assert_same, head, ids, needs_shared, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork", "ignore:'set_vital'")
 STEPS = 19 + 12
@@ -224,3 +224,15 @@ def test_memory_stays_flat(tmp_path, blocks):
     finally:
         tracemalloc.stop()
     assert held[2] - held[0] < 30_000  # under 8 bytes a sample
+
+
+@needs_shared
+@pytest.mark.parametrize("workers", [0, 2])
+def test_real_bridge_data_streams_on_the_fast_path(workers):
+    path = SHARED / "rlds/bridge_dataset"
+    pipeline = rb.Pipeline(rb.Source(path, bgr=False), window=2, horizon=4, proprio=True)
+    batches = list(DataLoader(rb.TorchRLDSDataset(pipeline, batch_size=64, repeat=False), None, num_workers=workers))
+    episodes = list(rb.open_dataset(path, "train"))
+    assert len(set(ids(batches))) == sum(len(episode) - 1 for episode in episodes)  # the last step has no next state
+    for image, (_, episode, step) in zip(batches[0]["observation"]["image_primary"], ids(batches[:1]), strict=True):
+        np.testing.assert_array_equal(image[-1], episodes[episode].steps["observation"]["image_0"][step])

@@ -26,7 +26,16 @@ class ConfigError(BridgeError, ValueError):
 
 def choices(name: object, known: Iterable[str]) -> str:
     """A sentence that offers the known name nearest to `name`, and lists them all."""
-    names = sorted(known)
-    nearest = difflib.get_close_matches(str(name), names, n=1)
-    hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
-    return f"{hint}Known: {', '.join(names) or 'none'}."
+    names = list(known)
+    return f"{did_you_mean(name, names)} {listing(names)}".strip()
+
+
+def did_you_mean(name: object, known: Iterable[str]) -> str:
+    """A sentence that offers the known name nearest to `name`. Empty if none is near."""
+    nearest = difflib.get_close_matches(str(name), sorted(known), n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def listing(known: Iterable[str]) -> str:
+    """A sentence that lists the known names."""
+    return f"Known: {', '.join(sorted(known)) or 'none'}."

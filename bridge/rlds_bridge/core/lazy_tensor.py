@@ -46,6 +46,11 @@ class LazyTensor(NDArrayOperatorsMixin, EncodedFrames):
         """The tensor whose steps are these, which must have a fixed shape."""
         return cls(_StepMemory(stored), range(len(stored)))
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """So that code which looks for arrays with `isinstance` does not pass this one over."""
+        return np.ndarray
+
     @property
     def spec(self) -> LeafSpec:
         return self._memory.stored.spec

@@ -64,13 +64,14 @@ class BadDataPolicy:
         """The result of `work` on an episode, unless that is excluded, or is damaged and may be skipped."""
         if episode.number in self.excluded:
             return Skipped(Cause.EXCLUDED, "it is on the list of bad episodes")
+        if not self.skip_bad:
+            with with_skip_hint():
+                return work(episode)
         try:
             return work(episode)
         except DataChangedError:
             raise
         except DataError as error:
-            if not self.skip_bad:
-                raise DataError(f"{error} {SKIP_HINT}") from None
             return Skipped(Cause.DAMAGED, str(error))
 
 

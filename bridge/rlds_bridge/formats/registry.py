@@ -5,7 +5,7 @@ import pkgutil
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from rlds_bridge.core.errors import ConfigError, DataError, choices
+from rlds_bridge.core.errors import ConfigError, DataError, did_you_mean, listing
 from rlds_bridge.formats.policy import BadDataPolicy
 from rlds_bridge.formats.reader import DatasetReader, ReadOptions
 from rlds_bridge.formats.rlds.reader import newest_version
@@ -44,12 +44,12 @@ FORMATS = {
 
 
 class NoSuchFolder(DataError):
-    """A path that leads nowhere. `suggestion` lists what is beside it."""
+    """A path that leads nowhere. `known` is a sentence that lists what is beside it."""
 
-    def __init__(self, fault: str, suggestion: str = "") -> None:
-        super().__init__(f"{fault} {suggestion}".strip())
+    def __init__(self, fault: str, known: str = "") -> None:
+        super().__init__(f"{fault} {known}".strip())
         self.fault = fault
-        self.suggestion = suggestion
+        self.known = known
 
 
 def open_reader(path: PathLike | Location, options: ReadOptions = ReadOptions()) -> DatasetReader:  # noqa: B008
@@ -86,8 +86,8 @@ def open_all(paths: Iterable[tuple[PathLike | Location, bool]]) -> list[DatasetR
         raise errors[0]
     if errors:
         faults = [error.fault if isinstance(error, NoSuchFolder) else str(error) for error in errors]
-        suggestions = dict.fromkeys(error.suggestion for error in errors if isinstance(error, NoSuchFolder))
-        raise DataError("\n".join([*faults, *suggestions]))
+        listings = dict.fromkeys(error.known for error in errors if isinstance(error, NoSuchFolder))
+        raise DataError("\n".join([*faults, *listings]))
     return readers
 
 
@@ -158,4 +158,4 @@ def _why_not(folder: Location) -> DataError:
         )
     if folder.exists():
         return DataError(f"{folder} is a file. Give the dataset's folder, which has {markers}.")
-    return NoSuchFolder(f"{folder} is not a folder.", choices(folder.name, nearby[:200]))
+    return NoSuchFolder(f"{folder} is not a folder. {did_you_mean(folder.name, nearby)}".strip(), listing(nearby[:200]))

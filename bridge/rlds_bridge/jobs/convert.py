@@ -1,6 +1,5 @@
 """The job that writes a dataset in another format."""
 
-import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal
 
@@ -150,4 +149,4 @@ def _fingerprint(
         "units": [[unit.episodes[0].split, unit.records, unit.shard.signature(unit.records)] for unit in units],
     }
     blind_spots = tuple(f"in {name}, {spot}" for name, own in code.items() for spot in own.blind_spots)
-    return Fingerprint(digest(json.dumps(values, default=str)), blind_spots)
+    return Fingerprint(digest(values), blind_spots)

@@ -101,7 +101,8 @@ def open_staging(job: Job, sources: Sequence[JobSource], plan: Plan) -> Iterator
             if plan.fingerprint and plan.fingerprint.blind_spots:
                 warnings.warn(
                     "If this job is interrupted, it cannot be resumed, since a change in its code might go unseen: "
-                    f"{'; '.join(plan.fingerprint.blind_spots)}. To vouch for a recipe, set its `version`.",
+                    f"{'; '.join(plan.fingerprint.blind_spots)}. Read such input outside the function, so that "
+                    "its content is captured, or vouch for a recipe by setting its `version`.",
                     stacklevel=5,
                 )
             yield staging

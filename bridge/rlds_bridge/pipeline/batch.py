@@ -50,8 +50,11 @@ def allocate_batch(samples: Samples, allocate: Allocator) -> tuple[Tree, list[li
     image_arrays = []
     for request in samples.images:
         views = []
-        for *parents, key in (target.path for target in request.output.targets):
-            array = functools.reduce(operator.getitem, parents, batch)[key] = next(memory)
+        for target in request.output.targets:
+            *parents, key = target.path
+            parent = functools.reduce(operator.getitem, parents, batch)
+            array = next(memory)
+            parent[key] = array
             views.append(np.asarray(array).reshape(len(samples), -1, *request.output.shape))
         image_arrays.append(views)
     return batch, image_arrays

@@ -31,22 +31,22 @@ class Resumable(Protocol):
 class ResumableDataset:
     """A dataset with epochs and saved state."""
 
-    _share: Resumable
+    _rank_stream: Resumable
 
     def __len__(self) -> int:
         """The samples, or batches, that this rank gets in one epoch. An endless stream goes on past it."""
-        return len(self._share)
+        return len(self._rank_stream)
 
     def __iter__(self) -> Iterator[Any]:
         """A new iterator, with its own `state_dict()` and `load_state_dict(state)`.
 
         Every iterator starts from the same position, until `set_epoch` or `load_state_dict` moves that.
         """
-        return iter(self._share)
+        return iter(self._rank_stream)
 
     def set_epoch(self, epoch: int) -> None:
         """Start the next iteration at this epoch. A position restored within that epoch is kept."""
-        self._share.set_epoch(epoch)
+        self._rank_stream.set_epoch(epoch)
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
         """The position of the loop over this dataset, as plain data. It is the same on all ranks, and suits any number.
@@ -56,16 +56,16 @@ class ResumableDataset:
         Args:
             consumed: The samples that this rank has used since the loop began. Needed with `DataLoader` workers.
         """
-        return self._share.state_dict(consumed)
+        return self._rank_stream.state_dict(consumed)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Start the next iteration where `state` was saved. Raises `ConfigError` for the state of another order."""
-        self._share.load_state_dict(state)
+        self._rank_stream.load_state_dict(state)
 
     def __copy__(self: _Dataset) -> _Dataset:
         """A dataset with the same samples and a position of its own."""
         duplicate = object.__new__(type(self))
-        vars(duplicate).update(vars(self), _share=copy.copy(self._share))
+        vars(duplicate).update(vars(self), _rank_stream=copy.copy(self._rank_stream))
         return duplicate
 
 
@@ -124,7 +124,7 @@ class MixtureDataset(ResumableDataset):
 
     def _known_mixture(self) -> Mixture:
         if self._mixture is None:
-            raise ConfigError("A tf.data.Dataset has no position or statistics to give. Use a Pipeline.")
+            raise ConfigError("A tf.data.Dataset has no statistics to give. Use a Pipeline.")
         return self._mixture
 
 
@@ -163,4 +163,4 @@ class NumpyDataset(MixtureDataset):
     ) -> None:
         ranks = given_ranks(rank, world_size)
         stream = self._open(pipeline, train, ranks, batch_size, shuffle, repeat)
-        self._share = RankStream(stream, ranks, threads, drop_tail)
+        self._rank_stream = RankStream(stream, ranks, threads, drop_tail)

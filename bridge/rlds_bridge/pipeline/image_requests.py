@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.schema import LeafSpec
 from rlds_bridge.core.tree import Tree, map_leaves
 from rlds_bridge.formats.mp4.video import Video
@@ -14,29 +15,28 @@ from rlds_bridge.index.table import Index
 from rlds_bridge.pipeline.order import IntArray
 from rlds_bridge.storage.pinned import PinnedFile
 
-IMAGE_REF = np.dtype(
-    [
-        ("file", "<i4"),  # in `ImageStore.files`, or `BLANK`
-        ("encoding", "<i4"),  # in `ImageStore.encodings`
-        ("offset", "<i8"),  # with the size, where an encoded image is in the file
-        ("size", "<i8"),
-        ("frame", "<i8"),  # or, in a video, the frame's number
-        ("packet_table", "<i8"),  # and where in the index's blobs its packets are listed
-    ]
-)
 BLANK = -1
 """The file of an image that is padding."""
 
 
 class ImageRef(NamedTuple):
-    """One element of an array of `IMAGE_REF`."""
+    """Where one stored image is."""
 
     file: int
+    """Its file's place in `ImageStore.files`, or `BLANK`."""
     encoding: int
+    """A place in `ImageStore.encodings`."""
     offset: int
+    """With `size`, where an encoded image is in the file."""
     size: int
     frame: int
+    """Or, in a video, the frame's number."""
     packet_table: int
+    """Where in the index's blobs that video's packets are listed."""
+
+
+IMAGE_REF = np.dtype([(name, np.int64) for name in ImageRef._fields])
+"""An `ImageRef` as an element of an array."""
 
 
 class IndexedVideo(NamedTuple):
@@ -137,6 +137,16 @@ class Samples:
     def __getitem__(self, rows: slice) -> "Samples":
         values = map_leaves(lambda leaf: leaf[rows], self.values)
         return Samples(self.numbers[rows], values, [request[rows] for request in self.images])
+
+
+class BadImage(NamedTuple):
+    """An image that could not be read or decoded. Its place in the batch is zero."""
+
+    request: int
+    row: int
+    slot: int
+    """Its place among the sample's refs."""
+    error: DataError
 
 
 def blank_refs(shape: tuple[int, ...]) -> NDArray[np.void]:

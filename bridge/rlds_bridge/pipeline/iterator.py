@@ -57,6 +57,12 @@ class RankStream:
                 "DataLoader workers read ahead, so only your loop knows how far training has come. Call "
                 "state_dict(consumed=batches * batch_size), or use torchdata's StatefulDataLoader."
             )
+        if self.tracker.live_loop() not in (None, progress):
+            warnings.warn(
+                "Two iterators of this dataset have moved, and the state is of the later one. To choose, call "
+                "state_dict() on the iterator itself.",
+                stacklevel=3,
+            )
         if consumed is not None and consumed < 0:
             raise ConfigError(f"consumed is 0 or more; found {consumed}.")
         return self.state_after(progress.start, progress.taken if consumed is None else int(consumed))
@@ -82,23 +88,27 @@ class SampleIterator(Iterator[Tree]):
     It takes its start from the dataset at the first `next`. After an error, the next call tries the same item again.
     """
 
-    def __init__(self, share: RankStream) -> None:
-        self._share = share
+    def __init__(self, rank_stream: RankStream) -> None:
+        self._rank_stream = rank_stream
         self._progress: Progress | None = None
         self._items: Iterator[tuple[Tree, int]] | None = None
         self._peek_size = 0
+        self._is_closed = False
 
     def __next__(self) -> Tree:
-        progress = self._progress = self._progress or self._share.tracker.open(self._share.tracker.start)
-        items = self._items or self._start_reading(progress)
-        self._items = None  # unless all goes well: a generator that has raised would seem to have ended
+        if self._is_closed:
+            raise StopIteration
+        progress = self._progress or self._seek(self._rank_stream.tracker.start)
+        if self._items is None:
+            self._items = self._start_reading(progress)
         try:
-            item, count = next(items)
+            item, count = next(self._items)
         except StopIteration:
-            self._items = items
             self._end_pass(progress)
             raise
-        self._items = items
+        except BaseException:
+            self._items = None  # a generator that has raised would seem to have ended
+            raise
         progress.is_peek = progress.is_peek and progress.taken < self._peek_size
         progress.taken += count
         progress.updated_at = time.monotonic_ns()
@@ -106,42 +116,47 @@ class SampleIterator(Iterator[Tree]):
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last item that this iterator gave, as plain data."""
-        progress = self._progress or Progress(self._share.tracker.start)
-        return self._share.state_after(progress.start, progress.taken)
+        progress = self._progress or Progress(self._rank_stream.tracker.start)
+        return self._rank_stream.state_after(progress.start, progress.taken)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a position that an iterator or a dataset saved."""
-        self._seek(self._share.position_in(state))
+        self._seek(self._rank_stream.position_in(state))
+
+    def close(self) -> None:
+        """Stop reading ahead and give no more items, as a generator does. Dropping the iterator does the same."""
+        self._items = None
+        self._is_closed = True
+        if self._progress:
+            self._rank_stream.tracker.close(self._progress)
 
     def __del__(self) -> None:
-        if self._progress:
-            self._share.tracker.close(self._progress)
+        self.close()
 
     def _seek(self, position: Position) -> Progress:
-        if self._progress:
-            self._share.tracker.close(self._progress)
-        self._progress = self._share.tracker.open(position)
-        self._items = None
+        self.close()
+        self._is_closed = False
+        self._progress = self._rank_stream.tracker.open(position)
         return self._progress
 
     def _start_reading(self, progress: Progress) -> Iterator[tuple[Tree, int]]:
-        stream = self._share.stream
+        stream = self._rank_stream.stream
         shard = self._shard()
         self._peek_size = shard.batch_size
-        if uneven := self._share.epochs.ranks_with_one_batch_more(shard.world_size, shard.batch_size):
+        if uneven := self._rank_stream.epochs.ranks_with_one_batch_more(shard.world_size, shard.batch_size):
             warnings.warn(
                 f"{uneven} of {shard.world_size} ranks get one batch more, so a collective call in the loop would "
                 "hang. Give the dataset batch_size= or drop_tail=True.",
                 stacklevel=3,
             )
         chunk_size = 1 if stream.ordering.whole_episodes else stream.batch_size or _SAMPLES_PER_CHUNK
-        chunks = self._share.epochs.chunks(progress.start, shard, progress.taken, chunk_size)
-        threads = self._default_threads() if self._share.threads is None else self._share.threads
+        chunks = self._rank_stream.epochs.chunks(progress.start, shard, progress.taken, chunk_size)
+        threads = self._default_threads() if self._rank_stream.threads is None else self._rank_stream.threads
         return stream.items(chunks, threads, self._allocator())
 
     def _shard(self) -> WorkerShard:
         """The items that are this iterator's."""
-        return WorkerShard(*self._share.ranks(), batch_size=self._share.stream.batch_size or 1)
+        return WorkerShard(*self._rank_stream.ranks(), batch_size=self._rank_stream.stream.batch_size or 1)
 
     def _default_threads(self) -> int:
         return cores_of_this_rank() + 1  # one more runs while another waits for the GIL or the disk
@@ -150,4 +165,4 @@ class SampleIterator(Iterator[Tree]):
         return private_memory
 
     def _end_pass(self, progress: Progress) -> None:
-        self._share.tracker.end_pass(progress)
+        self._rank_stream.tracker.end_pass(progress)

@@ -19,10 +19,17 @@ from rlds_bridge.formats.policy import BadDataPolicy, Cause
 from rlds_bridge.index.build import load_index
 from rlds_bridge.index.columns import StoredColumns
 from rlds_bridge.pipeline.image_locator import ImageLocator
-from rlds_bridge.pipeline.image_requests import ImageOutput, ImageRequest, ImageStore, PixelFormat, Samples, Target
+from rlds_bridge.pipeline.image_requests import (
+    BadImage,
+    ImageOutput,
+    ImageRequest,
+    ImageStore,
+    PixelFormat,
+    Samples,
+    Target,
+)
 from rlds_bridge.pipeline.order import IntArray, Positions
 from rlds_bridge.pipeline.ordering import Ordering
-from rlds_bridge.pipeline.threads import BadImage
 from rlds_bridge.pipeline.transforms import CameraAugmentations
 
 _TOLERANCE_SECONDS = 1e-4  # LeRobot's default for how far a delta may be from a frame

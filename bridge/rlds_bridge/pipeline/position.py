@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -102,10 +102,20 @@ class PositionTracker:
         progress.is_peek = False
         self.close(progress)
 
+    def live_loop(self) -> Progress | None:
+        """Of the open iterators that are more than a peek, the one that moved last."""
+        return _last_moved(progress for progress in self._open if not progress.is_peek)
+
     def latest(self) -> Progress | None:
-        """The iteration that the program is in: a live one if there is any, and a loop rather than a peek."""
-        return max(self._open, key=lambda progress: (not progress.is_peek, progress.updated_at), default=self._closed)
+        """The iteration that the program is in: the one that moved last, unless a live loop has come as far."""
+        last = _last_moved(filter(None, [*self._open, self._closed]))
+        loop = self.live_loop()
+        return loop if loop and last and loop.taken >= last.taken else last
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy reports what this does now, and follows only its own iterators from then on."""
         return {**vars(self), "_open": [], "_closed": copy.copy(PositionTracker.latest(self))}
+
+
+def _last_moved(candidates: Iterable[Progress]) -> Progress | None:
+    return max(candidates, key=lambda progress: progress.updated_at, default=None)

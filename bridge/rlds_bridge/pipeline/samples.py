@@ -11,12 +11,11 @@ from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.tree import Tree, take
 from rlds_bridge.pipeline import stateless_random
 from rlds_bridge.pipeline.config import Pipeline
-from rlds_bridge.pipeline.image_requests import BLANK, ImageRequest, PixelFormat, Samples, blank_refs
+from rlds_bridge.pipeline.image_requests import BLANK, BadImage, ImageRequest, PixelFormat, Samples, blank_refs
 from rlds_bridge.pipeline.mixture import Mixture
 from rlds_bridge.pipeline.order import IntArray, Positions
 from rlds_bridge.pipeline.ordering import Ordering
 from rlds_bridge.pipeline.sources import IndexedSource
-from rlds_bridge.pipeline.threads import BadImage
 from rlds_bridge.pipeline.views import View
 from rlds_bridge.pipeline.windows import Window, action_run, uniform_goals, window_steps
 
@@ -152,8 +151,9 @@ class SampleBuilder:
         for _, source, rows, episodes in drawn.groups:
             if keys := source.index.layout.texts:
                 stored = np.column_stack([source.index.texts(key, episodes, drawn.step[rows]) for key in keys])
-                candidates = ((stored != b"") | self._conventions.draw_empty_instructions).cumsum(axis=1)
-                chosen = (candidates > draw[rows, None] * candidates[:, -1:]).argmax(axis=1)
+                is_candidate = (stored != b"") | self._conventions.draw_empty_instructions
+                candidates_to_skip = draw[rows] * is_candidate.sum(axis=1)
+                chosen = np.argmax(is_candidate.cumsum(axis=1) > candidates_to_skip[:, None], axis=1)
                 texts[rows] = stored[np.arange(len(rows)), chosen]
         return texts
 
@@ -223,7 +223,8 @@ class SampleBuilder:
         is_present = np.array([request.refs["file"][:, self._window - 1] != BLANK for request in requests])
         # The spared camera is `keep` if this dataset has it, and otherwise any that it has.
         is_preferred = np.array([[view.name == self._dropout.keep] for view in self.mixture.views[: len(requests)]])
-        spared = np.argmax((1 + is_preferred + drawn.uniform("spare", cameras)) * is_present, axis=0)
+        priority = 1 + is_preferred + drawn.uniform("spare", cameras)
+        spared = np.argmax(priority * is_present, axis=0)
         is_dropped = (drawn.uniform("dropout", cameras) < self._dropout.probability) & (cameras != spared)
         for request, rows in zip(requests, is_dropped, strict=True):
             request.refs["file"][rows] = BLANK

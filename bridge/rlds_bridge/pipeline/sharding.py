@@ -53,9 +53,8 @@ class Epochs:
         if self.endless:
             items = math.ceil(self.size / ranks.world_size)
         else:
-            items = len(
-                range(ranks.rank, self.size - sum(self._remainder(self.size, ranks.world_size)), ranks.world_size)
-            )
+            dropped, joined = self._remainder(self.size, ranks.world_size)
+            items = len(range(ranks.rank, self.size - dropped - joined, ranks.world_size))
         return math.ceil(items / (self.batch_size or 1))
 
     def chunks(self, start: Position, shard: WorkerShard, taken: int, chunk_size: int) -> Iterator[IntArray]:
@@ -69,8 +68,9 @@ class Epochs:
                 offsets = offsets[offsets < left - dropped - joined]
                 if not len(offsets):
                     return
-                if left - joined <= offsets[-1] + shard.world_size < left:
-                    offsets = np.append(offsets, offsets[-1] + shard.world_size)
+                following = offsets[-1] + shard.world_size
+                if left - joined <= following < left:
+                    offsets = np.append(offsets, following)
             yield first + offsets
 
     def after(self, start: Position, taken: int, world_size: int) -> Position:

@@ -13,11 +13,11 @@ from rlds_bridge.core.errors import ConfigError, DataChangedError
 from rlds_bridge.core.tree import Tree
 from rlds_bridge.pipeline.batch import Allocator, allocate_batch, decode_text, private_memory, split, stack
 from rlds_bridge.pipeline.fetch import Fetcher
-from rlds_bridge.pipeline.image_requests import BLANK, ImageStore, Samples
+from rlds_bridge.pipeline.image_requests import BLANK, BadImage, ImageStore, Samples
 from rlds_bridge.pipeline.order import IntArray, Positions
 from rlds_bridge.pipeline.ordering import Ordering
 from rlds_bridge.pipeline.remote_cache import REMOTE_LOOKAHEAD, RemoteCache
-from rlds_bridge.pipeline.threads import BadImage, ImageBackend, ThreadBackend
+from rlds_bridge.pipeline.threads import ImageBackend, ThreadBackend
 from rlds_bridge.pipeline.transforms import CameraAugmentations, NumberedTransform
 
 _T = TypeVar("_T")
@@ -80,7 +80,7 @@ class Stream:
                 continue
             singles = split(batch, len(numbers))
             if self.transform:
-                singles = map(self.transform, singles, numbers.tolist())  # transforms
+                singles = _transformed(singles, numbers, self.transform)  # transforms
             if self.gives_batches:
                 yield stack(list(singles), allocate), count  # batch
             else:
@@ -131,6 +131,12 @@ class Stream:
             request = samples.images[bad.request]
             self.source.on_bad_image(batch, request.output.key, bad)
             request.refs["file"][bad.row, bad.slot] = BLANK
+
+
+def _transformed(samples: Iterable[Tree], numbers: IntArray, transform: NumberedTransform) -> Iterator[Tree]:
+    """A generator and not `map`, which would take a `StopIteration` from the user's code for the end."""
+    for sample, number in zip(samples, numbers.tolist(), strict=True):
+        yield transform(sample, number)
 
 
 def _groups(chunks: Iterable[IntArray], size: int) -> Iterator[list[IntArray]]:

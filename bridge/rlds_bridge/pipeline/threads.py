@@ -2,30 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.pipeline.decode import decode_into, stored_images
 from rlds_bridge.pipeline.fetch import Fetcher, Prefetcher
-from rlds_bridge.pipeline.image_requests import BLANK, ImageRef, ImageRequest
+from rlds_bridge.pipeline.image_requests import BLANK, BadImage, ImageRef, ImageRequest
 
 _SAMPLES_PER_TASK = 4  # milliseconds of work, yet every batch is shared out
 _TASKS_PER_THREAD = 4
 
 ImageArrays = Sequence[NDArray[Any]]
 """The arrays that one request is decoded into: one of shape (samples, images, ...) for each of its targets."""
-
-
-class BadImage(NamedTuple):
-    """An image that could not be read or decoded. Its place in the batch is zero."""
-
-    request: int
-    row: int
-    slot: int
-    """Its place among the sample's refs."""
-    error: DataError
 
 
 class ImageBackend(Protocol):

@@ -49,7 +49,8 @@ class CameraAugmentations:
 
     @functools.cached_property
     def while_decoding(self) -> list[Augmentation]:
-        return self.built_in[: len(list(itertools.takewhile(lambda step: isinstance(step, Augmentation), self.steps)))]
+        leading = list(itertools.takewhile(lambda step: isinstance(step, Augmentation), self.steps))
+        return self.built_in[: len(leading)]
 
     def parameters(self, key: str, numbers: IntArray) -> NDArray[np.float32]:
         """The parameters of the built-in steps for these samples."""
@@ -72,12 +73,13 @@ class CameraAugmentations:
                 first += array.shape[1]
 
     def _augmented(self, images: NDArray[np.uint8], request: ImageRequest, row: int, number: int) -> NDArray[np.uint8]:
-        done = len(self.while_decoding)
-        for position, step in enumerate(self.steps[done:], done):
+        first = len(self.while_decoding)
+        remaining_parameters = iter(request.parameters[row, first:, None])
+        for position, step in enumerate(self.steps[first:], first):
             if isinstance(step, Augmentation):
+                parameters = next(remaining_parameters)
                 for image in images.reshape(*images.shape[:2], -1):
-                    kernel.augment(image, image, augment.codes([step]), request.parameters[row, done : done + 1])
-                done += 1
+                    kernel.augment(image, image, augment.codes([step]), parameters)
                 continue
             result = np.asarray(step(images, _generator(self.seed, f"augment {request.output.key}", position, number)))
             if (result.dtype, result.shape) != (images.dtype, images.shape):

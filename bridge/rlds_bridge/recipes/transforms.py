@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.frames import object_array
-from rlds_bridge.core.lazy_tensor import LazyTensor
 from rlds_bridge.core.stable_ids import stable_id
 from rlds_bridge.core.tree import Tree, leaves, take
 from rlds_bridge.recipes.converts import binarize_gripper
@@ -106,7 +105,7 @@ def drop_final_observation(episode: Episode) -> Episode:
     if discounted and not marked_last:
         return episode
     actions = [leaf for key, leaf in leaves(steps) if key.partition("/")[0] == "action"]
-    arrays = [leaf for leaf in actions if isinstance(leaf, np.ndarray | LazyTensor)]
+    arrays = [leaf for leaf in actions if isinstance(leaf, np.ndarray)]
     if not arrays or any(np.any(array[-1]) for array in arrays if array.dtype.kind in "biuf"):
         return episode
     return Episode(take(steps, slice(-1)), episode.metadata)

@@ -4,6 +4,7 @@ import bisect
 import datetime
 import functools
 import io
+import itertools
 import os
 import random
 import time
@@ -153,7 +154,7 @@ class Remote:
         """The result of a request to the store's file system, tried again for as long as that may help."""
         store = _store(self.url.partition("://")[0], os.getpid())
         deadline = time.monotonic() + _PATIENCE
-        for attempt in range(_ATTEMPTS):
+        for attempt in itertools.count():
             try:
                 return request(store)
             except Exception as error:  # each store's library has errors of its own
@@ -170,7 +171,7 @@ class Remote:
                         f"Access to {self} is refused ({fault}). Set up the store's credentials, or for a public "
                         "bucket FSSPEC_S3_ANON=true or FSSPEC_GS_TOKEN=anon."
                     ) from error
-                if attempt + 1 == _ATTEMPTS or time.monotonic() > deadline or isinstance(fault, NotImplementedError):
+                if attempt + 1 >= _ATTEMPTS or time.monotonic() > deadline or isinstance(fault, NotImplementedError):
                     raise BridgeError(
                         f"{self} cannot be reached after {attempt + 1} tries ({fault!r}). Check the address and "
                         "the network, and run again."

@@ -1,6 +1,7 @@
 """All that relies on private parts of torch, torchdata, Accelerate and tf.data. Tests fail if one changes."""
 
 import inspect
+import itertools
 import traceback
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,6 +15,8 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 LoaderIterator: TypeAlias = _BaseDataLoaderIter
 CollateFunctions: TypeAlias = Mapping[Any, Callable[..., Any]]
 
+_serial_numbers = itertools.count(1)
+
 
 def loader_batch_size() -> int:
     """The `batch_size` of the DataLoader that is asking for an item right now, or else 1.
@@ -21,10 +24,14 @@ def loader_batch_size() -> int:
     Workers must take whole batches in turn for the order to be the same with any number of them, and torch does not
     tell a dataset the size.
     """
-    for frame in _callers():
-        if frame.f_code.co_name == "fetch" and "possibly_batched_index" in frame.f_locals:
-            return len(frame.f_locals["possibly_batched_index"] or [None])
-    return 1
+    frame = _fetch_frame()
+    return len(frame.f_locals["possibly_batched_index"] or [None]) if frame else 1
+
+
+def calling_fetcher() -> object:
+    """What is asking for an item on a DataLoader's behalf, or None. Each pass over a loader has its own."""
+    frame = _fetch_frame()
+    return frame and frame.f_locals["self"]
 
 
 def calling_loader() -> LoaderIterator | None:
@@ -36,16 +43,19 @@ def calling_loader() -> LoaderIterator | None:
     return None
 
 
-def dataset_of(loader: LoaderIterator) -> object:
-    """The dataset that the DataLoader was given."""
-    return loader._dataset
+def serial_number(loader: LoaderIterator) -> int:
+    """A number above 0 for this loader. Unlike its `id`, no later one gets it."""
+    return vars(loader).setdefault("_rlds_bridge_number", next(_serial_numbers))
 
 
-def when_exhausted(loader: LoaderIterator, callback: Callable[[], None]) -> None:
-    """Call `callback` whenever the program has had the loader's last batch. A loader has one callback at most.
+def when_exhausted(loader: LoaderIterator, callback: Callable[[int], None]) -> None:
+    """Call `callback` with the loader's `serial_number` whenever the program has had the loader's last batch.
 
     A dataset cannot tell that by itself: a loader reads ahead, so even a peek at one batch may reach the end.
     """
+    callbacks = vars(loader).setdefault("_rlds_bridge_callbacks", set())
+    callbacks.add(callback)
+    number = serial_number(loader)
     next_data = type(loader)._next_data
     reference = weakref.ref(loader)  # a cycle would keep its workers alive
 
@@ -53,7 +63,8 @@ def when_exhausted(loader: LoaderIterator, callback: Callable[[], None]) -> None
         try:
             return next_data(reference())  # type: ignore[arg-type]
         except StopIteration:
-            callback()
+            for each in callbacks:
+                each(number)
             raise
 
     loader._next_data = watched  # type: ignore[method-assign]
@@ -96,6 +107,11 @@ def tf_batch_size(dataset: Any) -> int:
             return int(dataset._batch_size)
         dataset = getattr(dataset, "_input_dataset", None)
     return 1
+
+
+def _fetch_frame() -> FrameType | None:
+    fetches = (frame for frame in _callers() if frame.f_code.co_name == "fetch")
+    return next((frame for frame in fetches if "possibly_batched_index" in frame.f_locals), None)
 
 
 def _callers() -> Iterator[FrameType]:

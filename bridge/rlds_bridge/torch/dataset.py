@@ -50,9 +50,9 @@ class TorchRLDSDataset(MixtureDataset, IterableDataset[Any]):
                 raise ConfigError(
                     "A tf.data.Dataset does its own batching, shuffling and sharding: give only train and length."
                 )
-            self._share = TfData(pipeline, train, length)
+            self._rank_stream = TfData(pipeline, train, length)
             return
         if length is not None:
             raise ConfigError("length= is only for a tf.data.Dataset; this pipeline knows its own.")
         stream = self._open(pipeline, train, ranks, batch_size, shuffle, repeat)
-        self._share = TorchRankStream(stream, ranks, threads, drop_tail)
+        self._rank_stream = TorchRankStream(stream, ranks, threads, drop_tail)

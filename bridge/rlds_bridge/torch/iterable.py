@@ -28,10 +28,10 @@ class _Parent(NamedTuple):
 
     ranks: Ranks
     """A spawned worker has no process group to ask."""
-    unused_epoch: int
-    """The epoch that was set and not yet iterated, or 0."""
-    watches_loader: bool
-    """Whether the parent itself sees the pass end."""
+    pending_epoch: int
+    """What `_pending_epoch` gave there."""
+    loader: int
+    """The serial number of the DataLoader's iterator that the worker serves."""
 
 
 class TorchRankStream(RankStream):
@@ -58,18 +58,20 @@ class TorchRankStream(RankStream):
     @property
     def parent(self) -> _Parent | None:
         """None unless this is a worker that was given the dataset."""
-        return self._parent if self.tracker.is_parents else None
+        return self._parent if self.tracker.belongs_to_parent else None
 
     def ranks(self) -> Ranks:
         return self.parent.ranks if self.parent else super().ranks()
 
     def __iter__(self) -> "TorchIterator":
         iterator = TorchIterator(self) if get_worker_info() is None else WorkerIterator(self)
+        if isinstance(iterator, WorkerIterator):
+            if self._worker_iterator:
+                iterator.follow(self._worker_iterator)
+            self._worker_iterator = iterator
         if self._loader_state is not None:
             iterator.resume(self._loader_state)
             self._loader_state = None
-        if isinstance(iterator, WorkerIterator):
-            self._worker_iterator = iterator
         return iterator
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
@@ -83,18 +85,20 @@ class TorchRankStream(RankStream):
         if get_worker_info() is None and not compat.is_stateful_loader_calling():
             self._loader_state = None
             super().load_state_dict(state)
-        elif self.accepts_loader_state(state):
+        elif self.enter_epoch_of(state):
             self._loader_state = state
 
-    def accepts_loader_state(self, state: Mapping[str, Any]) -> bool:
-        """Whether a StatefulDataLoader's state still holds. That arrives late, so `set_epoch` may have gone past it."""
+    def enter_epoch_of(self, state: Mapping[str, Any]) -> bool:
+        """Move on to the epoch of a StatefulDataLoader's state, and say whether to resume from that state.
+
+        The loader hands its state over only when iteration begins, so `set_epoch` may have gone past it by then.
+        """
         epoch = from_state(self.identity, state).epoch
-        if epoch < (self.parent.unused_epoch if self.parent else self._unused_epoch()):
+        if epoch < (self.parent.pending_epoch if self.parent else self._pending_epoch()):
             return False
         if epoch > self.tracker.start.epoch:
-            self.tracker.start = Position(
-                epoch
-            )  # so that set_epoch(epoch) keeps the position, and later passes the epoch
+            # Then set_epoch(epoch) keeps the position, and later passes keep the epoch.
+            self.tracker.start = Position(epoch)
         return True
 
     def prepare_for_child(self) -> None:
@@ -103,10 +107,12 @@ class TorchRankStream(RankStream):
         if get_worker_info() is not None:
             return
         loader = compat.calling_loader()
-        is_ours = loader is not None and getattr(compat.dataset_of(loader), "_share", None) is self
-        if loader is not None and is_ours:
-            compat.when_exhausted(loader, self.tracker.end_workers_pass)
-        self._parent = _Parent(self.ranks(), self._unused_epoch(), watches_loader=is_ours)
+        number = 0
+        if loader is not None:
+            # Any loader may be ours, since its dataset may be the user's own around this one.
+            compat.when_exhausted(loader, self.tracker.loader_ended)
+            number = compat.serial_number(loader)
+        self._parent = _Parent(self.ranks(), self._pending_epoch(), number)
 
     def refuse_second_sharding(self) -> None:
         """Raise if Accelerate is about to shard what is sharded already."""
@@ -129,21 +135,22 @@ class TorchRankStream(RankStream):
         vars(self).update(state)
         _live_streams.add(self)
 
-    def _unused_epoch(self) -> int:
+    def _pending_epoch(self) -> int:
+        """The epoch that was set and not yet iterated, or 0."""
         return self.tracker.start.epoch if self.tracker.latest() is None else 0
 
 
 class TorchIterator(SampleIterator):
     """A `SampleIterator` whose batches are tensors."""
 
-    _share: TorchRankStream
+    _rank_stream: TorchRankStream
 
     def __next__(self) -> Tree:
         item = super().__next__()
-        return to_tensors(item) if self._share.stream.gives_batches else self._share.to_sample(item)
+        return to_tensors(item) if self._rank_stream.stream.gives_batches else self._rank_stream.to_sample(item)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if not compat.is_stateful_loader_calling() or self._share.accepts_loader_state(state):
+        if not compat.is_stateful_loader_calling() or self._rank_stream.enter_epoch_of(state):
             self.resume(state)
 
     def resume(self, state: Mapping[str, Any]) -> None:
@@ -151,7 +158,7 @@ class TorchIterator(SampleIterator):
         super().load_state_dict(state)
 
     def _shard(self) -> WorkerShard:
-        self._share.refuse_second_sharding()
+        self._rank_stream.refuse_second_sharding()
         shard = super()._shard()
         return shard._replace(batch_size=shard.batch_size * compat.loader_batch_size())
 
@@ -159,8 +166,8 @@ class TorchIterator(SampleIterator):
         # A DataLoader that is still filling its first batch may yet turn out to be a peek.
         is_filling = progress.is_peek and progress.taken % self._peek_size and compat.loader_batch_size() > 1
         if is_filling and (loader := compat.calling_loader()) is not None:
-            tracker = self._share.tracker
-            compat.when_exhausted(loader, lambda: tracker.end_pass(progress))
+            tracker = self._rank_stream.tracker
+            compat.when_exhausted(loader, lambda _: tracker.end_pass(progress))
         else:
             super()._end_pass(progress)
 
@@ -169,14 +176,20 @@ class WorkerIterator(TorchIterator):
     """The iterator of one DataLoader worker. Its state is its own, and suits only the same ranks and workers."""
 
     _saved_shard: Sequence[int] = ()
+    _ended_for: object = None
+
+    def follow(self, earlier: "WorkerIterator") -> None:
+        """Start with a whole pass if the user's own dataset goes straight on from `earlier`, as in a cycle."""
+        if earlier._ended_for is not None and earlier._ended_for is compat.calling_fetcher():
+            self._seek(Position(self._rank_stream.tracker.start.epoch))
 
     def state_dict(self) -> dict[str, Any]:
-        progress = self._progress or Progress(self._share.tracker.start)
-        state = to_state(self._share.identity, progress.start)
+        progress = self._progress or Progress(self._rank_stream.tracker.start)
+        state = to_state(self._rank_stream.identity, progress.start)
         return {**state, "taken": progress.taken, "reader": list(self._saved_shard)}
 
     def resume(self, state: Mapping[str, Any]) -> None:
-        self._seek(from_state(self._share.identity, state)).taken = state.get("taken", 0)
+        self._seek(from_state(self._rank_stream.identity, state)).taken = state.get("taken", 0)
         self._saved_shard = state.get("reader", ())
 
     def _start_reading(self, progress: Progress) -> Iterator[tuple[Tree, int]]:
@@ -188,7 +201,7 @@ class WorkerIterator(TorchIterator):
                 f"now {list(shard[1:])}. To change them, save `dataset.state_dict(consumed=...)` instead."
             )
         self._saved_shard = shard
-        self._share.tracker.worker_began(progress.start)
+        self._rank_stream.tracker.worker_began(progress.start)
         return super()._start_reading(progress)
 
     def _shard(self) -> WorkerShard:
@@ -203,11 +216,12 @@ class WorkerIterator(TorchIterator):
         return batch_allocator()
 
     def _end_pass(self, progress: Progress) -> None:
-        parent = self._share.parent
+        parent = self._rank_stream.parent
         if parent is None:
-            self._share.tracker.end_pass(progress)
-        elif not parent.watches_loader:
-            self._share.tracker.worker_ended(WorkerShard(*self._saved_shard))
+            self._rank_stream.tracker.end_pass(progress)
+        else:
+            self._rank_stream.tracker.worker_ended(parent.loader)
+            self._ended_for = compat.calling_fetcher()
 
 
 def _before_fork() -> None:

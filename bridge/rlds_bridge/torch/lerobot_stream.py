@@ -1,7 +1,7 @@
 """`LeRobotStream`: the items of a LeRobot dataset as an `IterableDataset`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,19 +10,11 @@ from torch.utils.data import IterableDataset
 
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.tree import Tree
-from rlds_bridge.formats.exclusions import read_exclusions
-from rlds_bridge.formats.lerobot.reader import LeRobotReader
-from rlds_bridge.formats.policy import BadDataPolicy
-from rlds_bridge.formats.registry import open_checked
 from rlds_bridge.pipeline import stateless_random
-from rlds_bridge.pipeline.config import Blocks, DiskCache, check_storage_options
+from rlds_bridge.pipeline.config import Blocks, DiskCache
 from rlds_bridge.pipeline.dataset import ResumableDataset
-from rlds_bridge.pipeline.lerobot_samples import LeRobotSamples
-from rlds_bridge.pipeline.order import Order
-from rlds_bridge.pipeline.ordering import Ordering
+from rlds_bridge.pipeline.lerobot_opening import LeRobotRequest, open_lerobot
 from rlds_bridge.pipeline.ranks import detect_ranks, given_ranks
-from rlds_bridge.pipeline.remote_cache import open_remote_cache
-from rlds_bridge.pipeline.stream import Stream
 from rlds_bridge.storage.files import PathLike
 from rlds_bridge.torch.collate import Sample
 from rlds_bridge.torch.iterable import TorchRankStream
@@ -67,29 +59,12 @@ class LeRobotStream(ResumableDataset, IterableDataset[Any]):
     ) -> None:
         if image_transforms is not None and not callable(image_transforms):
             raise ConfigError("image_transforms must be callable.")
-        if not isinstance(seed, int | np.integer):
-            raise ConfigError(f"The seed is an integer; found {seed!r}.")
-        check_storage_options(blocks, disk_cache)
         ranks = given_ranks(rank, world_size)
-        wanted = None if episodes is None else sorted({int(episode) for episode in episodes})
-        reader = open_checked(root, skip_bad, wanted)
-        if not isinstance(reader, LeRobotReader):
-            raise ConfigError(
-                f"{reader.path} is {reader.format.upper()}. Stream it with TorchRLDSDataset, or convert it first."
-            )
-        (listed,) = read_exclusions(exclude, [reader])
-        policy = BadDataPolicy(skip_bad, listed | _unwanted(reader, wanted))
-        samples = LeRobotSamples(reader, policy, delta_timestamps or {})
-        colour = [name for name, feature in samples.features.items() if feature.is_camera and not feature.depth_unit]
-        world_size = (ranks or detect_ranks()).world_size
-        stream = Stream(
-            Ordering(Order([samples.lengths], int(seed)), np.ones(1), blocks, shuffled=shuffle, endless=False),
-            samples,
-            open_remote_cache([reader], samples.bytes_per_sample, blocks, disk_cache, world_size),
-            _ImageTransform(image_transforms, colour, int(seed)) if image_transforms else None,
-            batch_size,
-        )
-        self._share = TorchRankStream(stream, ranks, threads, drop_tail, _to_item)
+        request = LeRobotRequest(root, episodes, delta_timestamps or {}, shuffle, seed, exclude, skip_bad)
+        stream, cameras = open_lerobot(request, ranks or detect_ranks(), blocks, disk_cache)
+        transform = _ImageTransform(image_transforms, cameras, int(seed)) if image_transforms else None
+        stream = replace(stream, transform=transform, batch_size=batch_size)
+        self._rank_stream = TorchRankStream(stream, ranks, threads, drop_tail, _to_item)
 
 
 @dataclass(frozen=True)
@@ -108,19 +83,8 @@ class _ImageTransform:
 
 def _to_item(sample: Tree) -> Sample:
     """A single sample as LeRobot has it, with tensors for all numbers."""
-    return Sample(
-        {
-            key: torch.from_numpy(np.asarray(value)) if isinstance(value, np.ndarray | np.generic) else value
-            for key, value in sample.items()
-        }
-    )
-
-
-def _unwanted(reader: LeRobotReader, wanted: Sequence[int] | None) -> frozenset[int]:
-    """The numbers of the episodes whose `episode_index` is not among `wanted`."""
-    if wanted is None:
-        return frozenset()
-    numbers = {entry.index: number for number, entry in enumerate(reader.entries)}
-    if absent := [index for index in wanted if index not in numbers]:
-        raise ConfigError(f"{reader.path} has {len(numbers)} episodes, numbered from 0, so no episode {absent[0]}.")
-    return frozenset(range(len(reader.entries))) - {numbers[index] for index in wanted}
+    item = Sample(sample)
+    for key, value in sample.items():
+        if isinstance(value, np.ndarray | np.generic):
+            item[key] = torch.from_numpy(np.asarray(value))
+    return item

@@ -18,7 +18,7 @@ _NO_WORKERS = (
     "A tf.data.Dataset cannot be read by DataLoader workers: each would repeat all the data, and "
     "TensorFlow hangs after a fork. Use num_workers=0; tf.data runs its own threads."
 )
-_NO_STATE = "A tf.data.Dataset has no position or statistics to give. Use a Pipeline."
+_NO_STATE = "A tf.data.Dataset has no position to save or restore. Use a Pipeline."
 _TRAIN_SHARE = 0.95  # Octo's and OpenVLA's statistics cover all splits, and this much is for training
 
 

@@ -10,9 +10,6 @@ from typing import Any
 from torch.utils.data import get_worker_info
 
 from rlds_bridge.pipeline.position import Position, PositionTracker, Progress
-from rlds_bridge.pipeline.sharding import WorkerShard
-
-_MOST_WORKERS = 1024
 
 
 class _Board(ctypes.Structure):
@@ -22,7 +19,7 @@ class _Board(ctypes.Structure):
         ("start", ctypes.c_int64 * 2),  # so that persistent workers see a new epoch
         ("workers_start", ctypes.c_int64 * 2),  # where their latest iteration began
         ("workers_began_at", ctypes.c_int64),  # and when; 0 if none has since the start was moved
-        ("has_ended", ctypes.c_bool * _MOST_WORKERS),
+        ("ended_loader", ctypes.c_int64),  # the number of the loader whose workers have read to the end
     )
 
 
@@ -44,14 +41,14 @@ class SharedTracker(PositionTracker):
         self._board().start = position
 
     @property
-    def is_parents(self) -> bool:
+    def belongs_to_parent(self) -> bool:
         """Whether this is a worker, and the position belongs to the process that started it."""
         return get_worker_info() is not None and self._shared is not None and self._owner != os.getpid()
 
     def move(self, position: Position) -> None:
         super().move(position)
         self._board().workers_began_at = 0
-        self._board().has_ended = ()
+        self._board().ended_loader = 0
 
     def latest(self) -> Progress | None:
         own = super().latest()
@@ -65,19 +62,16 @@ class SharedTracker(PositionTracker):
         self._board().workers_start = start
         self._board().workers_began_at = time.monotonic_ns()
 
-    def worker_ended(self, shard: WorkerShard) -> None:
-        """End the pass once all workers have read to its end. For a loader that the parent cannot watch."""
-        has_ended = self._board().has_ended
-        has_ended[shard.worker] = True
-        if all(has_ended[: shard.workers]):
-            self._board().has_ended = ()
-            self.end_workers_pass()
+    def worker_ended(self, loader: int) -> None:
+        """Tell the parent, from a worker, that it has read to the end. The program may never ask for that much."""
+        self._board().ended_loader = loader
 
-    def end_workers_pass(self) -> None:
-        """Note that the workers' pass is over. The pass after a resumed one is whole again."""
+    def loader_ended(self, loader: int) -> None:
+        """Note that the program has had a loader's last batch. The pass after a resumed one is whole again."""
         board = self._board()
-        if board.workers_began_at and Position(*board.workers_start) == self.start:
+        if board.ended_loader == loader and Position(*board.workers_start) == self.start:
             self.start = Position(self.start.epoch)
+            board.ended_loader = 0
 
     def prepare_for_child(self) -> None:
         """Note the position as it is now, for a process that is about to get a copy of this object."""
