@@ -76,7 +76,7 @@ def quality() -> None:
         f"buffer of {BUFFER:,}": buffered(own, weights, count),
     }
     for window in (default.window, 1 << 19):
-        orders[f"block order, window of {window:,}"] = BlockOrder(order, weights, 0, window, default.lanes).positions(
+        orders[f"block order, window of {window:,}"] = BlockOrder(order, weights, 0, window, default.lanes).step_refs(
             numbers
         )[:2]
     print(f"Shuffle quality over 1000 batches of {BATCH}: distinct episodes a batch; mixture error (total variation)")

@@ -21,7 +21,7 @@ from rlds_bridge.recipes.recipe import recipe_errors
 
 
 @dataclass(frozen=True)
-class Changed:
+class ChangedEpisode:
     """An episode after a change, in the form that an `Encoder` takes."""
 
     episode: Episode
@@ -29,9 +29,9 @@ class Changed:
     """Whether it lost its final observation."""
 
 
-Change: TypeAlias = Callable[[Episode], Changed | Skipped]
+Change: TypeAlias = Callable[[Episode], ChangedEpisode | Skipped]
 """What is done to each episode that is read. It must pickle."""
-_Changed = TypeVar("_Changed", bound=Changed)
+_Changed = TypeVar("_Changed", bound=ChangedEpisode)
 
 
 class Result(NamedTuple):
@@ -45,7 +45,7 @@ class Result(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Encode:
+class EncodeEpisode:
     """Reads an episode, and unless it is refused, changes and encodes it."""
 
     filter: ContentFilter
@@ -64,7 +64,7 @@ class Encode:
 
 
 @dataclass(frozen=True)
-class Copy:
+class CopyEpisode:
     """Takes an episode in its stored form, and decodes nothing."""
 
     writer: Copier[Any]
@@ -80,7 +80,7 @@ class Plan:
 
     verb: str
     """For the progress bar."""
-    process: Encode | Copy
+    process: EncodeEpisode | CopyEpisode
     family: str
     """Of the format that is written."""
     change_notes: Sequence[str]
@@ -115,7 +115,7 @@ def read_and_change(
         return filter.refusal(stored) or change(stored)
 
 
-class Target(NamedTuple):
+class TargetFormat(NamedTuple):
     """The format that a job writes."""
 
     family: str
@@ -124,7 +124,7 @@ class Target(NamedTuple):
     """The job's, with the format's full name."""
 
 
-def resolve_target(asked: WriteOptions, default_family: str) -> Target:
+def resolve_target(asked: WriteOptions, default_family: str) -> TargetFormat:
     """Look up the format that the user asked for, or else the default version of `default_family`."""
     families = registry.writable_formats()
     if asked.format and asked.format not in families:
@@ -135,4 +135,4 @@ def resolve_target(asked: WriteOptions, default_family: str) -> Target:
     if asked.cameras is not None and asked.cameras not in encoder.camera_storage:
         offered = choices(asked.cameras, encoder.camera_storage)
         raise ConfigError(f"In {format}, cameras cannot be stored as {asked.cameras!r}. {offered}")
-    return Target(family, encoder, replace(asked, format=format))
+    return TargetFormat(family, encoder, replace(asked, format=format))

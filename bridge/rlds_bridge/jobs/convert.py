@@ -9,10 +9,10 @@ from rlds_bridge.formats import registry
 from rlds_bridge.formats.writer import FileLimits, WriteOptions
 from rlds_bridge.index.fingerprint import Fingerprint, fingerprint
 from rlds_bridge.jobs import checkpoints
-from rlds_bridge.jobs.change import Change, Encode, Plan, resolve_target
+from rlds_bridge.jobs.change import Change, EncodeEpisode, Plan, resolve_target
 from rlds_bridge.jobs.choose import ContentFilter, Unit
 from rlds_bridge.jobs.engine import run_job
-from rlds_bridge.jobs.job import Changes, Job, Report, Selection, worker_count
+from rlds_bridge.jobs.job import ChangeOptions, Job, Report, Selection, worker_count
 from rlds_bridge.jobs.rekey import plan_rekeying
 from rlds_bridge.jobs.sources import JobSource
 from rlds_bridge.jobs.standardize import plan_standardizing
@@ -83,7 +83,7 @@ def convert(
         exclude=exclude,
         skip_bad=skip_bad,
         selection=Selection(split, positions, success_only, keep),
-        changes=Changes(dict(rename or {}), recipe, raw, bgr, task, None if fps is None else float(fps)),
+        changes=ChangeOptions(dict(rename or {}), recipe, raw, bgr, task, None if fps is None else float(fps)),
         dry_run=dry_run,
         target=WriteOptions(local_path(destination).resolve(), format, name, limits, worker_count(workers), cameras),
         ray=ray,
@@ -124,7 +124,7 @@ def _plan_conversion(job: Job, sources: Sequence[JobSource], units: Sequence[Uni
     about = {"name": reader.name, "source": str(reader.path), "split": job.selection.split}
     return Plan(
         verb="Converting",
-        process=Encode(filter, [change], encoder),
+        process=EncodeEpisode(filter, [change], encoder),
         family=target_family,
         change_notes=notes,
         mapping="\n".join([*mapping, *encoder.notes, *notes]),

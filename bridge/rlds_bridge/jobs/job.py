@@ -23,7 +23,7 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class Changes:
+class ChangeOptions:
     """What is to become of the episodes. The fields are arguments of `convert`."""
 
     rename: Renames
@@ -48,7 +48,7 @@ class Job:
     exclude: PathLike | None
     skip_bad: bool
     selection: Selection = Selection()
-    changes: Changes
+    changes: ChangeOptions
     dry_run: bool = False
     target: WriteOptions
     ray: str | None = None

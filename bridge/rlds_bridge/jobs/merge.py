@@ -12,10 +12,10 @@ from rlds_bridge.formats.agreement import check_agreement
 from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.formats.vocabulary import Translation
 from rlds_bridge.formats.writer import CopyInputs, Encoder, FileLimits, WriteOptions
-from rlds_bridge.jobs.change import Copy, Encode, Plan, resolve_target
+from rlds_bridge.jobs.change import CopyEpisode, EncodeEpisode, Plan, resolve_target
 from rlds_bridge.jobs.choose import ContentFilter, Unit
 from rlds_bridge.jobs.engine import run_job
-from rlds_bridge.jobs.job import Changes, Job, worker_count
+from rlds_bridge.jobs.job import ChangeOptions, Job, worker_count
 from rlds_bridge.jobs.rekey import plan_rekeying
 from rlds_bridge.jobs.sources import JobSource
 from rlds_bridge.storage.files import PathLike, local_path
@@ -83,7 +83,7 @@ def merge(
         sources=paths,
         exclude=exclude,
         skip_bad=skip_bad,
-        changes=Changes({**(rename or {}), **dropped}),
+        changes=ChangeOptions({**(rename or {}), **dropped}),
         target=WriteOptions(destination, format, name, limits, worker_count(workers), count_pixels=count_pixels),
         overwrite=overwrite,
     )
@@ -98,11 +98,11 @@ def _plan_merge(job: Job, sources: Sequence[JobSource], units: Sequence[Unit]) -
     target_family, encoder_type, options = resolve_target(job.target, family)
     if target_family != family:
         raise ConfigError(f"{family} sources give {family}. Convert the result to get {options.format}.")
-    process: Copy | Encode
+    process: CopyEpisode | EncodeEpisode
     notes: list[str] = []
     if encoder_type.copier:
         policies = [source.policy for source in sources]
-        process = Copy(encoder_type.copier(CopyInputs(readers, policies, job.changes.rename), options))
+        process = CopyEpisode(encoder_type.copier(CopyInputs(readers, policies, job.changes.rename), options))
     else:
         process = _plan_encoding(job, readers, encoder_type, options, notes)
     return Plan(
@@ -126,10 +126,10 @@ def _shared_family(readers: Sequence[DatasetReader]) -> str:
 
 def _plan_encoding(
     job: Job, readers: Sequence[DatasetReader], encoder: type[Encoder[Any]], options: WriteOptions, notes: list[str]
-) -> Encode:
+) -> EncodeEpisode:
     planned = plan_rekeying(readers, [Translation.identity(reader) for reader in readers], job.changes, notes)
     changes = [change for change, _ in planned]
     contents = [own for _, own in planned]
     facts = [{"the rate": own.rate, **flatten(own.schema.metadata), **flatten(own.schema.steps)} for own in contents]
     shared = replace(contents[0], rate=check_agreement(readers, facts).get("the rate"))
-    return Encode(ContentFilter.of(job.selection, readers[0]), changes, encoder(shared, options))
+    return EncodeEpisode(ContentFilter.of(job.selection, readers[0]), changes, encoder(shared, options))

@@ -14,8 +14,8 @@ from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.formats.renaming import rename_keys
 from rlds_bridge.formats.vocabulary import Translation
 from rlds_bridge.formats.writer import Contents
-from rlds_bridge.jobs.change import Changed
-from rlds_bridge.jobs.job import Changes
+from rlds_bridge.jobs.change import ChangedEpisode
+from rlds_bridge.jobs.job import ChangeOptions
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Rekey:
     translation: Translation
     default_task: bytes
 
-    def __call__(self, episode: Episode) -> Changed:
+    def __call__(self, episode: Episode) -> ChangedEpisode:
         stored = flatten(episode.steps)
         task = self.translation.task
         if task:
@@ -36,11 +36,11 @@ class Rekey:
         if self.translation.terminal:
             steps["is_terminal"] = np.zeros(len(episode), bool)
             steps["is_terminal"][-1] = np.any(stored[self.translation.terminal][-1])
-        return Changed(Episode(steps, episode.metadata))
+        return ChangedEpisode(Episode(steps, episode.metadata))
 
 
 def plan_rekeying(
-    readers: Sequence[DatasetReader], translations: Sequence[Translation], changes: Changes, notes: list[str]
+    readers: Sequence[DatasetReader], translations: Sequence[Translation], changes: ChangeOptions, notes: list[str]
 ) -> list[tuple[Rekey, Contents]]:
     """For each source, its change and what that gives. What is left out is added to `notes`."""
     renamed = rename_keys([translation.common_paths for translation in translations], changes.rename)
@@ -52,7 +52,11 @@ def plan_rekeying(
 
 
 def _plan_source(
-    reader: DatasetReader, translation: Translation, new_paths: Mapping[str, str], changes: Changes, notes: list[str]
+    reader: DatasetReader,
+    translation: Translation,
+    new_paths: Mapping[str, str],
+    changes: ChangeOptions,
+    notes: list[str],
 ) -> tuple[Rekey, Contents]:
     paths = {}
     source_names = {}

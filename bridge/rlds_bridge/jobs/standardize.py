@@ -17,9 +17,9 @@ from rlds_bridge.formats.policy import Cause, Skipped
 from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.formats.vocabulary import ACTION, DONE, STATE, TASK, TERMINATED, Origin, Standardization
 from rlds_bridge.formats.writer import Contents
-from rlds_bridge.jobs.change import Changed, read_and_change
+from rlds_bridge.jobs.change import ChangedEpisode, read_and_change
 from rlds_bridge.jobs.choose import ContentFilter, Unit
-from rlds_bridge.jobs.job import Changes
+from rlds_bridge.jobs.job import ChangeOptions
 from rlds_bridge.jobs.sources import JobSource
 from rlds_bridge.recipes.catalogue import bgr_keys, built_in
 from rlds_bridge.recipes.entry import CatalogEntry
@@ -32,7 +32,7 @@ _NO_ACTION = Skipped(Cause.EMPTY, "no step of it has an action")
 
 
 @dataclass(frozen=True)
-class Standardized(Changed):
+class Standardized(ChangedEpisode):
     """A standardised episode, and where its new keys came from."""
 
     task_key: str | None = None
@@ -98,7 +98,7 @@ def plan_standardizing(
     units: Sequence[Unit],
     filter: ContentFilter,
     origin: Origin | None,
-    changes: Changes,
+    changes: ChangeOptions,
     notes: list[str],
 ) -> StandardizePlan:
     """Choose the recipe and the rate, and try them on the first episode. What they change is added to `notes`."""
@@ -155,7 +155,7 @@ def _choose_recipe(reader: DatasetReader, given: Recipe | None, is_raw: bool) ->
         return None, "none"
 
 
-def _choose_rate(reader: DatasetReader, recipe: Recipe | None, changes: Changes, is_raw: bool) -> float:
+def _choose_rate(reader: DatasetReader, recipe: Recipe | None, changes: ChangeOptions, is_raw: bool) -> float:
     candidates = [
         changes.fps,
         recipe.stored_rate if is_raw and isinstance(recipe, CatalogEntry) else None,

@@ -12,7 +12,7 @@ from rlds_bridge.core.parallel import in_order, run_units
 from rlds_bridge.formats.policy import SKIP_HINT, BadDataPolicy, Cause, Skipped
 from rlds_bridge.formats.writer import Encoded
 from rlds_bridge.jobs import checkpoints
-from rlds_bridge.jobs.change import Copy, Encode, Plan, Result
+from rlds_bridge.jobs.change import CopyEpisode, EncodeEpisode, Plan, Result
 from rlds_bridge.jobs.choose import Unit
 from rlds_bridge.jobs.job import Job, Report
 from rlds_bridge.jobs.sources import JobSource
@@ -45,7 +45,7 @@ def write_draft(job: Job, sources: Sequence[JobSource], units: Sequence[Unit], p
 class _Worker:
     """All that a worker needs beside its unit. It writes nothing, so it runs anywhere."""
 
-    process: Encode | Copy
+    process: EncodeEpisode | CopyEpisode
     policies: Sequence[BadDataPolicy]
 
     def results(self, unit: Unit) -> list[Result | Skipped]:

@@ -13,7 +13,7 @@ from rlds_bridge.index.fingerprint import uses_library
 from rlds_bridge.index.statistics import Statistics
 from rlds_bridge.octo.oxe import standardize_oxe
 from rlds_bridge.octo.specs import ModuleSpec
-from rlds_bridge.octo.trajectories import AllOf, Standardize, TrajectoryFunction
+from rlds_bridge.octo.trajectories import AllOf, StandardizeFn, TrajectoryFunction
 from rlds_bridge.pipeline.config import Source
 from rlds_bridge.recipes.catalogue import RECIPES, resolve_alias
 from rlds_bridge.recipes.recipe import Field, Recipe
@@ -94,7 +94,7 @@ def _recipe(function: _FunctionSpec | None, proprio: str | None, language: str |
         # The catalogue's own recipe shares its index with the typed API and `rlds-bridge index`.
         return replace(built_in, state=NO_STATE) if proprio and not built_in.state else built_in
     return Recipe(
-        transform=Standardize(_function(function, path)) if function else None,
+        transform=StandardizeFn(_function(function, path)) if function else None,
         state=[] if proprio is None else [Field(f"observation/{proprio}")],
         language=language,
     )

@@ -33,7 +33,7 @@ class TrajectoryFunction:
 
 @stable_id("octo: standardize_fn")
 @dataclass(frozen=True)
-class Standardize:
+class StandardizeFn:
     """A `standardize_fn` as a recipe's transform."""
 
     function: TrajectoryFunction

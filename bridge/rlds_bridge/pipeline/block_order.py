@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rlds_bridge.pipeline.order import IntArray, Order, Positions, samples_per_dataset
+from rlds_bridge.pipeline.order import IntArray, Order, StepRefs, samples_per_dataset
 from rlds_bridge.pipeline.stateless_random import key, permute, uniform
 
 
@@ -45,7 +45,7 @@ class BlockOrder:
         self._block_size = max(1, window // lanes)
         self._schedules: dict[int, _Schedule] = {}
 
-    def positions(self, numbers: IntArray) -> Positions:
+    def step_refs(self, numbers: IntArray) -> StepRefs:
         """The steps that these samples are."""
         epochs, offsets = np.divmod(numbers, self._order.size)
         places = self._shuffled(epochs, offsets)

@@ -76,7 +76,7 @@ class PixelFormat(enum.Enum):
     """float32 (1, height, width) in millimetres, at the stored size."""
 
 
-class Target(NamedTuple):
+class BatchField(NamedTuple):
     """An array of the batch that some of a sample's images go into."""
 
     path: tuple[str, ...]
@@ -92,7 +92,7 @@ class ImageOutput:
     format: PixelFormat
     shape: tuple[int, ...]
     """Of one image."""
-    targets: tuple[Target, ...]
+    targets: tuple[BatchField, ...]
     """A sample's refs fill these in order, such as the window and then the goal."""
     augmentations: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     """The kernel's codes of the built-in steps that are applied while decoding."""
@@ -101,7 +101,7 @@ class ImageOutput:
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(np.uint8 if self.format is PixelFormat.RGB else np.float32)
 
-    def array_shape(self, target: Target, samples: int) -> tuple[int, ...]:
+    def array_shape(self, target: BatchField, samples: int) -> tuple[int, ...]:
         """The shape of a target's array in a batch."""
         return (samples, *self.shape) if target.images is None else (samples, target.images, *self.shape)
 

@@ -21,14 +21,14 @@ from rlds_bridge.index.columns import StoredColumns
 from rlds_bridge.pipeline.image_locator import ImageLocator
 from rlds_bridge.pipeline.image_requests import (
     BadImage,
+    BatchField,
     ImageOutput,
     ImageRequest,
     ImageStore,
     PixelFormat,
     Samples,
-    Target,
 )
-from rlds_bridge.pipeline.order import IntArray, Positions
+from rlds_bridge.pipeline.order import IntArray, StepRefs
 from rlds_bridge.pipeline.ordering import Ordering
 from rlds_bridge.pipeline.transforms import CameraAugmentations
 
@@ -62,13 +62,13 @@ class LeRobotSamples:
         """About how many bytes are fetched for each sample, when episodes are fetched whole."""
         return sum(map(self._locator.bytes_per_step, self._outputs))
 
-    def samples(self, numbers: IntArray, positions: Positions) -> Samples:
-        episodes = self._episodes[positions.episode]
-        last_step = self.lengths[positions.episode, None] - 1
+    def samples(self, numbers: IntArray, step_refs: StepRefs) -> Samples:
+        episodes = self._episodes[step_refs.episode]
+        last_step = self.lengths[step_refs.episode, None] - 1
         values: Tree = {}
         images = []
         for name, feature in self.features.items():
-            steps = positions.step
+            steps = step_refs.step
             if name in self._offsets:
                 wanted = steps[:, None] + self._offsets[name]
                 steps = wanted.clip(0, last_step)
@@ -107,7 +107,7 @@ class LeRobotSamples:
         if count == 1 and camera.dtype == "video":
             count = None  # LeRobot drops the axis there
         pixel_format = PixelFormat.DEPTH_PLANE if camera.depth_unit else PixelFormat.PLANES
-        return ImageOutput(camera.name, pixel_format, (channels, height, width), (Target((camera.name,), count),))
+        return ImageOutput(camera.name, pixel_format, (channels, height, width), (BatchField((camera.name,), count),))
 
     def _texts(self, feature: Feature, episodes: IntArray, steps: IntArray) -> NDArray[np.object_]:
         """Strings, or the structured values that the index holds as JSON."""

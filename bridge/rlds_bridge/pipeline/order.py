@@ -17,7 +17,7 @@ _MIXED_TOGETHER = 1024  # mixture shares are exact, to a sample or two, over eac
 _SHARE_BITS = 30  # the precision of a share; products with it stay inside 63 bits
 
 
-class Positions(NamedTuple):
+class StepRefs(NamedTuple):
     """The steps that some samples are."""
 
     dataset: IntArray
@@ -50,15 +50,15 @@ class Order:
         marks = np.arange(0, self.size + self._stride, self._stride)
         self._episode_at_mark = (np.searchsorted(self.starts[:-1], marks, side="right") - 1).astype(np.int32)
 
-    def passes(self, numbers: IntArray, shuffle: bool) -> Positions:
-        """Positions in the order that has every slot of every dataset once in each run of `size` numbers."""
+    def passes(self, numbers: IntArray, shuffle: bool) -> StepRefs:
+        """The steps in the order that has every slot of every dataset once in each run of `size` numbers."""
         epoch, slot = np.divmod(numbers, self.size)
         if shuffle:
             slot = permute(slot, self.size, key(self.seed, "pass", epoch))
         return self.locate(slot, epoch)
 
-    def mixture(self, numbers: IntArray, weights: NDArray[np.float64], shuffle: bool) -> Positions:
-        """Positions in the order that draws datasets in proportion to `weights`, each going round at its own pace."""
+    def mixture(self, numbers: IntArray, weights: NDArray[np.float64], shuffle: bool) -> StepRefs:
+        """The steps in the order that draws datasets in proportion to `weights`, each going round at its own pace."""
         if shuffle:
             run, within_run = np.divmod(numbers, _MIXED_TOGETHER)
             numbers = run * _MIXED_TOGETHER + permute(within_run, _MIXED_TOGETHER, key(self.seed, "mix", run))
@@ -68,7 +68,7 @@ class Order:
             slot = permute(slot, self.sizes[dataset], key(self.seed, "slots", dataset, epoch))
         return self.locate(self._first_slots[dataset] + slot, epoch)
 
-    def locate(self, slot: IntArray, epoch: IntArray) -> Positions:
+    def locate(self, slot: IntArray, epoch: IntArray) -> StepRefs:
         """The steps that these slots stand for in these epochs of their datasets."""
         episode = self._episodes_of(slot)
         step = slot - self.starts[episode]
@@ -78,7 +78,7 @@ class Order:
             keys = key(self.seed, "subsample", episode[subsampled], epoch[subsampled])
             step[subsampled] = permute(step[subsampled], length[subsampled], keys)
         dataset = np.searchsorted(self.first_episodes, episode, side="right") - 1
-        return Positions(dataset, episode - self.first_episodes[dataset], step)
+        return StepRefs(dataset, episode - self.first_episodes[dataset], step)
 
     def _episodes_of(self, slot: IntArray) -> IntArray:
         """The episode of each slot, by a binary search between two marks."""

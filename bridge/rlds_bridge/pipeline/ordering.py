@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rlds_bridge.pipeline import stateless_random
 from rlds_bridge.pipeline.block_order import BlockOrder
 from rlds_bridge.pipeline.config import Blocks
-from rlds_bridge.pipeline.order import IntArray, Order, Positions
+from rlds_bridge.pipeline.order import IntArray, Order, StepRefs
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,10 @@ class Ordering:
         start, stop = self.order.starts[episode[0] : episode[0] + 2]
         return epoch[0] * self.order.size + np.arange(start, stop)
 
-    def positions(self, numbers: IntArray) -> Positions:
+    def step_refs(self, numbers: IntArray) -> StepRefs:
         """The steps that these samples are."""
         if self.uses_blocks:
-            return self._block_order.positions(numbers)
+            return self._block_order.step_refs(numbers)
         if self.endless and not self.whole_episodes:
             return self.order.mixture(numbers, self.weights, self.shuffled)
         return self.order.passes(numbers, not self.is_sequential)

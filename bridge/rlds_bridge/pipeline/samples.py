@@ -13,7 +13,7 @@ from rlds_bridge.pipeline import stateless_random
 from rlds_bridge.pipeline.config import Pipeline
 from rlds_bridge.pipeline.image_requests import BLANK, BadImage, ImageRequest, PixelFormat, Samples, blank_refs
 from rlds_bridge.pipeline.mixture import Mixture
-from rlds_bridge.pipeline.order import IntArray, Positions
+from rlds_bridge.pipeline.order import IntArray, StepRefs
 from rlds_bridge.pipeline.ordering import Ordering
 from rlds_bridge.pipeline.sources import IndexedSource
 from rlds_bridge.pipeline.views import View
@@ -33,20 +33,20 @@ class _Group(NamedTuple):
 class _Drawn:
     """The steps that some samples are drawn at. Each array has a row for each sample."""
 
-    def __init__(self, mixture: Mixture, numbers: IntArray, positions: Positions) -> None:
+    def __init__(self, mixture: Mixture, numbers: IntArray, step_refs: StepRefs) -> None:
         self._seed = mixture.order.seed
         self.numbers = numbers
-        self.dataset = positions.dataset
+        self.dataset = step_refs.dataset
         self.step, self.length, self.episode_id = np.empty((3, len(numbers)), np.int64)
         self.groups = []
-        for dataset in np.unique(positions.dataset).tolist():
+        for dataset in np.unique(step_refs.dataset).tolist():
             source = mixture.sources[dataset]
-            rows = np.flatnonzero(positions.dataset == dataset)
-            episodes = source.episodes[positions.episode[rows]]
+            rows = np.flatnonzero(step_refs.dataset == dataset)
+            episodes = source.episodes[step_refs.episode[rows]]
             self.groups.append(_Group(dataset, source, rows, episodes))
             self.length[rows] = source.index.episodes["length"][episodes]
             self.episode_id[rows] = episodes - source.first_id
-            kept_step = source.index.steps["kept_step"][source.index.rows(episodes, positions.step[rows])]
+            kept_step = source.index.steps["kept_step"][source.index.rows(episodes, step_refs.step[rows])]
             self.step[rows] = kept_step.clip(0, self.length[rows] - 1)
 
     def __len__(self) -> int:
@@ -75,8 +75,8 @@ class SampleBuilder:
         self._paraphrase = pipeline.paraphrase if train else None
         self._dropout = pipeline.image_dropout if train else None
 
-    def samples(self, numbers: IntArray, positions: Positions) -> Samples:
-        drawn = _Drawn(self.mixture, numbers, positions)
+    def samples(self, numbers: IntArray, step_refs: StepRefs) -> Samples:
+        drawn = _Drawn(self.mixture, numbers, step_refs)
         last_step = drawn.length - 1
         goal_step = last_step
         if self._goal:

@@ -14,7 +14,7 @@ from rlds_bridge.core.tree import Tree
 from rlds_bridge.pipeline.batch import Allocator, allocate_batch, decode_text, private_memory, split, stack
 from rlds_bridge.pipeline.fetch import Fetcher
 from rlds_bridge.pipeline.image_requests import BLANK, BadImage, ImageStore, Samples
-from rlds_bridge.pipeline.order import IntArray, Positions
+from rlds_bridge.pipeline.order import IntArray, StepRefs
 from rlds_bridge.pipeline.ordering import Ordering
 from rlds_bridge.pipeline.remote_cache import REMOTE_LOOKAHEAD, RemoteCache
 from rlds_bridge.pipeline.threads import ImageBackend, ThreadBackend
@@ -36,8 +36,8 @@ class SampleSource(Protocol):
     def augmentations(self) -> Mapping[str, CameraAugmentations]:
         """By the key of a camera."""
 
-    def samples(self, numbers: IntArray, positions: Positions) -> Samples:
-        """The samples at these positions. Every random choice depends only on the seed and a sample's number."""
+    def samples(self, numbers: IntArray, step_refs: StepRefs) -> Samples:
+        """The samples at these steps. Every random choice depends only on the seed and a sample's number."""
 
     def identity(self, ordering: Ordering) -> dict[str, Any]:
         """All that a saved position depends on, in a form that survives JSON and moving the data."""
@@ -90,7 +90,7 @@ class Stream:
         """For each chunk of item numbers, its samples without their pixels."""
         for group in _groups(map(self.ordering.sample_numbers, chunks), _SAMPLES_BUILT_TOGETHER):
             numbers = np.concatenate(group)
-            together = self.source.samples(numbers, self.ordering.positions(numbers))
+            together = self.source.samples(numbers, self.ordering.step_refs(numbers))
             start = 0
             for chunk in group:
                 yield together[start : start + len(chunk)]

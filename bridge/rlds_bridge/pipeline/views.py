@@ -7,7 +7,7 @@ from rlds_bridge.core.errors import ConfigError, choices
 from rlds_bridge.core.schema import ImageSpec, LeafSpec
 from rlds_bridge.images import augment
 from rlds_bridge.pipeline.config import Camera, Pipeline
-from rlds_bridge.pipeline.image_requests import ImageOutput, PixelFormat, Target
+from rlds_bridge.pipeline.image_requests import BatchField, ImageOutput, PixelFormat
 from rlds_bridge.pipeline.sources import IndexedSource
 from rlds_bridge.pipeline.transforms import CameraAugmentations
 
@@ -51,9 +51,9 @@ def _resolve(camera: Camera, kind: str, pipeline: Pipeline, sources: Sequence[In
     else:
         pixel_format = PixelFormat.UNIT_DEPTH if pipeline.conventions.unit_depth else PixelFormat.DEPTH
     key = f"{kind}_{camera.name}"
-    targets = [Target(("observation", key), pipeline.window)]
+    targets = [BatchField(("observation", key), pipeline.window)]
     if pipeline.goal:
-        targets.append(Target(("task", key), None))
+        targets.append(BatchField(("task", key), None))
     augmentations = CameraAugmentations(camera.augment if train else (), pipeline.seed)
     output = ImageOutput(key, pixel_format, shape, tuple(targets), augment.codes(augmentations.while_decoding))
     swapped_keys = [_swapped_key(source, kind, camera.name) if train else None for source in sources]

@@ -11,7 +11,7 @@ from rlds_bridge.core.frames import is_images
 from rlds_bridge.core.schema import ImageSpec, Schema, schema_leaves
 from rlds_bridge.formats.lerobot.features import RESERVED_NAMES, Feature, check_name
 from rlds_bridge.formats.lerobot.layouts import layout_of
-from rlds_bridge.formats.lerobot.video import Encoding
+from rlds_bridge.formats.lerobot.video import VideoEncoding
 from rlds_bridge.formats.renaming import rename_keys
 from rlds_bridge.formats.vocabulary import ACTION, DONE, FLAGS, STATE, TASK, TERMINATED, Origin, Standardization
 from rlds_bridge.formats.writer import WriteOptions
@@ -106,7 +106,7 @@ def _camera(key: str, image: NDArray[Any], is_depth: bool, options: WriteOptions
     storage = options.cameras or "av1"
     if storage == "images":
         return Feature(name, "image", (height, width, 3))
-    encoding = Encoding.for_size(storage, height, width)
+    encoding = VideoEncoding.for_size(storage, height, width)
     if encoding.codec != storage:
         notes.append(f"{key} is stored as H.264: {height}x{width} is too odd or too small for {storage}.")
     return Feature(name, "video", (height, width, 3), encoding=encoding)

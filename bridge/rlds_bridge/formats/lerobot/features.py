@@ -10,7 +10,7 @@ from typing import Any, Literal
 from rlds_bridge.core import limits
 from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.schema import NUMBER_TYPES, ImageSpec, LeafSpec, TensorSpec, TextSpec
-from rlds_bridge.formats.lerobot.video import Encoding
+from rlds_bridge.formats.lerobot.video import VideoEncoding
 from rlds_bridge.formats.mp4.video import DepthScale
 
 
@@ -22,7 +22,7 @@ class Feature:
     dtype: str  # a NumPy name, "string", "image" or "video"
     shape: tuple[int, ...] = (1,)
     names: tuple[str, ...] | None = None
-    encoding: Encoding | None = None
+    encoding: VideoEncoding | None = None
     depth_unit: Literal["m", "mm"] | None = None
     entry: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
     """What the info.json that it was read from says of it."""

@@ -25,7 +25,7 @@ _AV1_PRESET = 12
 
 
 @dataclass(frozen=True)
-class Encoding:
+class VideoEncoding:
     """How one camera's video is compressed."""
 
     codec: str
@@ -33,7 +33,7 @@ class Encoding:
     crf: int = _CRF
 
     @classmethod
-    def for_size(cls, codec: str, height: int, width: int) -> "Encoding":
+    def for_size(cls, codec: str, height: int, width: int) -> "VideoEncoding":
         """`codec` if it can hold this size exactly, and otherwise H.264 with full-size colour planes."""
         if height % 2 or width % 2 or min(height, width) < _SMALLEST_AV1:
             return cls("h264", "yuv444p", 23)  # x264 codes such planes more coarsely, and at 30 colours drift
@@ -67,7 +67,9 @@ class Encoding:
         }
 
 
-def encode(frames: Iterable[NDArray[np.uint8]], shape: tuple[int, ...], encoding: Encoding, fps: Fraction) -> bytes:
+def encode(
+    frames: Iterable[NDArray[np.uint8]], shape: tuple[int, ...], encoding: VideoEncoding, fps: Fraction
+) -> bytes:
     """An MP4 of these RGB frames. Raises if the encoder drops one."""
     os.environ.setdefault("SVT_LOG", "1")  # errors only; otherwise it prints a page for every episode
     name, options = encoding.encoder
