@@ -9,7 +9,10 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-BLOCK = 1 << 20  # values held in memory at a time
+from rlds_bridge.core.parallel import in_order
+
+BLOCK = 1 << 20  # values that a thread holds in memory at a time
+_THREADS = 3
 
 
 def summarize(rows: NDArray[Any], quantiles: Sequence[float]) -> NDArray[np.float64]:
@@ -58,7 +61,11 @@ class Summary:
             if not at_once:
                 return np.column_stack([self._long_column(file, column, quantiles) for column in range(self._width)])
             groups = (range(self._width)[first : first + at_once] for first in range(0, self._width, at_once))
-            return np.hstack([summarize(np.hstack(list(self._read(file, group))).T, quantiles) for group in groups])
+
+            def summarize_group(columns: range) -> NDArray[np.float64]:
+                return summarize(np.hstack(list(self._read(file, columns))).T, quantiles)
+
+            return np.hstack(list(in_order(summarize_group, groups, _THREADS)))
 
     def _spill(self) -> None:
         if not self._pending:

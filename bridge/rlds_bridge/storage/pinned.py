@@ -31,8 +31,11 @@ class PinnedFile:
 
     def read_ranges(self, ranges: Sequence[ByteRange]) -> list[bytes]:
         """The bytes of each range. Raises `DataChangedError` if the file was changed, replaced or removed."""
-        with self.unchanged():
+        pinned = self.status
+        try:
             return read_ranges(self.path, ranges)
+        finally:
+            self._compare(pinned)  # `unchanged`, without its cost for every image
 
     @contextlib.contextmanager
     def unchanged(self) -> Iterator[None]:
