@@ -18,6 +18,8 @@ RETURNED = (
     "rlds_bridge.jobs.merge.MergeReport",
 )
 """Classes that public calls return, and that programs have no need to import."""
+FIRST = ("TorchRLDSDataset",)
+"""What comes first in its section, and so has the methods that it shares with others described."""
 SPECIAL_METHODS = ("__len__", "__iter__")
 HEADINGS = {"parameters": "Argument", "attributes": "Attribute", "raises": "Raises"}
 HEAD = """# API reference
@@ -40,7 +42,7 @@ def text() -> str:
     first_owners: dict[str, str] = {}
     for title, members in sections.items():
         lines += [f"## {title}\n", " · ".join(f"[`{name}`](#{name.lower()})" for name in members) + "\n"]
-        for name, member in members.items():
+        for name, member in sorted(members.items(), key=lambda item: item[0] not in FIRST):
             lines += [f"### {name}\n", *entry(name, member, first_owners)]
     return "\n".join(lines)
 

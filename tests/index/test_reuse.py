@@ -174,7 +174,9 @@ def test_the_keys_of_built_in_recipes_never_change():
         for variant in ("octo", "openvla")
     }
     saved = json.loads((ROOT / "tests/data/recipe-keys.json").read_text())
-    assert {name: keys[name] for name in saved} == saved and keys.keys() == saved.keys()
+    new = {name: key for name, key in keys.items() if name not in saved}
+    assert not new, f"Add these to tests/data/recipe-keys.json: {json.dumps(new)}"
+    assert keys == saved
 
 
 @pytest.mark.parametrize("name", ["rlds", "lerobot"])

@@ -106,9 +106,10 @@ def test_single_samples_may_differ_in_shape(toy):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (lambda: {"transforms": [lambda sample, rng: None]}, "must return the sample; found None"),
+        (lambda: {"transforms": [lambda sample, rng: None]}, "must return the sample, a dict; found None"),
         (lambda: {"transforms": [lambda sample: sample]}, r"is called as f\(sample, rng\)"),
         (lambda: {"transforms": ["tokenize"]}, r"list of functions f\(sample, rng\)"),
+        (lambda: {"transforms": [rb.RandomHue()]}, r"Put it in Camera\(augment=\)"),
         (lambda: {"transforms": [ragged]}, "'/tokens' has the shapes.*leave batch_size out"),
         (lambda: {"transforms": [lambda s, rng: {**s, str(rng.random()): 1}]}, "one has .* and another"),
         (lambda: {"cameras": rb.Camera("primary", augment=[rb.RandomHue])}, r"Pass RandomHue\(\)"),

@@ -18,9 +18,11 @@ from torch.utils.data import DataLoader, IterableDataset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import rlds_bridge as rb
-from support.toy_data import head, ids, write
+from support.toy_data import head, ids, python, write
 
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork", "ignore:'set_vital'")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:This DataLoader will create", "ignore:.*fork", "ignore:'set_vital'", "ignore:Two iterators"
+)
 BATCH = 4
 SIZE = 19
 EPOCHS = st.integers(0, 2)
@@ -297,6 +299,18 @@ def test_ranks_started_from_one_object_have_their_own_positions(path, tmp_path, 
         assert json.loads((tmp_path / f"{rank}.json").read_text()) == [everything[6 + rank :: 2], everything[rank::2]]
 
 
+@pytest.mark.parametrize("from_a_pickle", [False, True])
+def test_a_spawned_worker_may_be_the_first_to_use_a_dataset(path, tmp_path, from_a_pickle):
+    (tmp_path / "pickle").write_bytes(pickle.dumps(make(path)))
+    code = (
+        "import pickle, sys, torch, rlds_bridge as rb\n"
+        "dataset = pickle.load(open(sys.argv[2], 'rb')) if sys.argv[3] == 'True' else "
+        "rb.TorchRLDSDataset(rb.Pipeline(sys.argv[1], cameras=[]), batch_size=4, repeat=False)\n"
+        "print(len(list(torch.utils.data.DataLoader(dataset, None, num_workers=1, multiprocessing_context='spawn'))))"
+    )
+    assert python(code, path, tmp_path / "pickle", from_a_pickle).strip() == "5"
+
+
 def test_an_error_does_not_end_the_pass(path):
     failures = [5]
 
@@ -332,6 +346,19 @@ def test_an_iterator_left_in_a_variable_does_not_hide_a_later_loop(path):
     head(dataset, 3)
     with pytest.warns(UserWarning, match="Two iterators"):
         assert dataset.state_dict()["position"] == 3 * BATCH
+
+
+def test_a_short_look_after_a_loop_is_not_saved_in_silence(path):
+    dataset = make(path)
+    head(dataset, 4)
+    head(dataset, 2)
+    with pytest.warns(UserWarning, match="Two iterators"):
+        dataset.state_dict()
+
+
+def test_a_loader_that_would_add_an_axis_to_whole_batches_warns(path):
+    with pytest.warns(UserWarning, match="batch_size=None"):
+        next(iter(DataLoader(make(path))))
 
 
 def test_a_closed_iterator_gives_no_more_and_keeps_its_state(path):

@@ -166,7 +166,7 @@ def _choose_rate(reader: DatasetReader, recipe: Recipe | None, changes: ChangeOp
     for rate in candidates:
         if rate:
             return rate
-    raise ConfigError(f"Neither {reader.path} nor its recipe says how many steps a second it has. Give --fps.")
+    raise ConfigError(f"Neither {reader.path} nor its recipe says how many steps a second it has. Give --fps, or fps=.")
 
 
 def _first_episode(

@@ -97,6 +97,8 @@ def _freeze_functions(owner: object, name: str, argument: str, *other_kinds: typ
             raise ConfigError(f"{where} has the class {item.__name__}. Pass {item.__name__}().")
         if isinstance(item, other_kinds):
             continue
+        if isinstance(item, Augmentation):
+            raise ConfigError(f"{where} has {item}, which is for one camera. Put it in Camera(augment=).")
         if not callable(item):
             kinds = "".join(f"{kind.__name__} or " for kind in other_kinds)
             raise ConfigError(f"{where} is a list of {kinds}functions f({argument}, rng); found {given!r}.")

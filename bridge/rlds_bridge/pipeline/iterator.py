@@ -57,7 +57,7 @@ class RankStream:
                 "DataLoader workers read ahead, so only your loop knows how far training has come. Call "
                 "state_dict(consumed=batches * batch_size), or use torchdata's StatefulDataLoader."
             )
-        if self.tracker.live_loop() not in (None, progress):
+        if self.tracker.is_in_doubt(progress):
             warnings.warn(
                 "Two iterators of this dataset have moved, and the state is of the later one. To choose, call "
                 "state_dict() on the iterator itself.",

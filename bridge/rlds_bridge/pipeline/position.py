@@ -67,6 +67,7 @@ class PositionTracker:
         self._start = Position()
         self._open: list[Progress] = []
         self._closed: Progress | None = None
+        self._furthest = 0  # of the loops that were left before their end
 
     @property
     def start(self) -> Position:
@@ -82,6 +83,7 @@ class PositionTracker:
         self.start = position
         self._open = []
         self._closed = None
+        self._furthest = 0
 
     def open(self, start: Position) -> Progress:
         """Begin to follow an iterator."""
@@ -94,6 +96,7 @@ class PositionTracker:
             self._open.remove(progress)
             if not progress.is_peek:
                 self._closed = progress
+                self._furthest = max(self._furthest, progress.taken)
 
     def end_pass(self, progress: Progress) -> None:
         """Note that an iterator has given its last item. The pass after a resumed one is whole again."""
@@ -101,15 +104,22 @@ class PositionTracker:
             self.start = Position(progress.start.epoch)
         progress.is_peek = False
         self.close(progress)
+        self._furthest = 0
 
-    def live_loop(self) -> Progress | None:
+    def is_in_doubt(self, progress: Progress) -> bool:
+        """Whether another iterator may well be the program's loop: it is live, or came further than this ended one."""
+        if self._live_loop() not in (None, progress):
+            return True
+        return progress is self._closed and progress.taken < self._furthest
+
+    def _live_loop(self) -> Progress | None:
         """Of the open iterators that are more than a peek, the one that moved last."""
         return _last_moved(progress for progress in self._open if not progress.is_peek)
 
     def latest(self) -> Progress | None:
         """The iteration that the program is in: the one that moved last, unless a live loop has come as far."""
         last = _last_moved(filter(None, [*self._open, self._closed]))
-        loop = self.live_loop()
+        loop = self._live_loop()
         return loop if loop and last and loop.taken >= last.taken else last
 
     def __getstate__(self) -> dict[str, Any]:

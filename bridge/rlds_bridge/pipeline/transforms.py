@@ -32,7 +32,9 @@ class SeededTransforms:
         for position, function in enumerate(self.functions):
             sample = function(sample, _generator(self.seed, "sample transform", position, number))
             if not isinstance(sample, Mapping):
-                raise ConfigError(f"The transform {_name(function)} must return the sample; found {sample!r:.80}.")
+                raise ConfigError(
+                    f"The transform {_name(function)} must return the sample, a dict; found {sample!r:.80}."
+                )
         return sample
 
 

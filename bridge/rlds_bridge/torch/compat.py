@@ -28,6 +28,12 @@ def loader_batch_size() -> int:
     return len(frame.f_locals["possibly_batched_index"] or [None]) if frame else 1
 
 
+def is_loader_collating() -> bool:
+    """Whether the DataLoader that is asking for an item has a `batch_size`, be it only 1."""
+    frame = _fetch_frame()
+    return bool(frame and frame.f_locals["possibly_batched_index"])
+
+
 def calling_fetcher() -> object:
     """What is asking for an item on a DataLoader's behalf, or None. Each pass over a loader has its own."""
     frame = _fetch_frame()

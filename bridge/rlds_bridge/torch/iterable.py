@@ -1,6 +1,7 @@
 """The pipeline's iterator inside a DataLoader: workers take their shares, and batches become tensors."""
 
 import os
+import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -156,6 +157,12 @@ class TorchIterator(SampleIterator):
     def resume(self, state: Mapping[str, Any]) -> None:
         """Go on from `state`, whoever saved it."""
         super().load_state_dict(state)
+
+    def _start_reading(self, progress: Progress) -> Iterator[tuple[Tree, int]]:
+        if self._rank_stream.stream.batch_size and compat.is_loader_collating():
+            message = "The dataset makes batches, and the DataLoader stacks them again. Give it batch_size=None."
+            warnings.warn(message, stacklevel=2)
+        return super()._start_reading(progress)
 
     def _shard(self) -> WorkerShard:
         self._rank_stream.refuse_second_sharding()

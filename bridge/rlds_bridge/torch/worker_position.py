@@ -31,6 +31,7 @@ class SharedTracker(PositionTracker):
         self._inherited = bytes(_Board())
         self._shared: _Board | None = None
         self._owner: int | None = None
+        self._board()  # not in the middle of pickling, which learns of shared types before it starts
 
     @property
     def start(self) -> Position:
@@ -81,6 +82,11 @@ class SharedTracker(PositionTracker):
         self.prepare_for_child()
         is_for_child = multiprocessing.context.get_spawning_popen() is not None
         return {**super().__getstate__(), "_shared": self._shared if is_for_child else None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._shared is None:
+            self._board()
 
     def _board(self) -> _Board:
         if self._shared is None or (self._owner != os.getpid() and get_worker_info() is None):
