@@ -15,6 +15,7 @@ import pretraining
 import rlds_bridge as rb
 from measuring import peak_megabytes, samples_per_second, serve, since_start, tree_megabytes
 from rlds_bridge.core.cpus import usable_cores
+from rlds_bridge.pipeline.timings import Stopwatch
 
 
 def _mixture(corpus: str, batched: bool) -> Any:
@@ -52,7 +53,7 @@ def floor(corpus: str, seconds: float) -> dict[str, float]:
 
     stream = _mixture(corpus, False).stream
     count = 1024
-    (samples,) = stream.samples([np.arange(count)])
+    (samples,) = stream.samples([np.arange(count)], Stopwatch())
     refs = np.concatenate([request.refs.ravel() for request in samples.images])
     files = stream.source.store.files
     jpegs = [files[ref["file"]].read_ranges([(ref["offset"], ref["size"])])[0] for ref in refs if ref["file"] != BLANK]

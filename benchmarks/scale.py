@@ -24,6 +24,7 @@ from rlds_bridge.index.columns import RecipeColumns
 from rlds_bridge.index.layout import EPISODE, FILES, MANIFEST
 from rlds_bridge.pipeline.block_order import BlockOrder
 from rlds_bridge.pipeline.order import Order
+from rlds_bridge.pipeline.timings import Stopwatch
 from rlds_bridge.recipes.mixes import MIXES
 
 WEIGHTS = MIXES["oxe_magic_soup"]
@@ -130,9 +131,8 @@ def start(data: str, blocks: bool) -> dict[str, float]:
     imported = since_start()
     before = _private_megabytes()
     dataset: Any = kind(rb.Pipeline(rb.oxe_mix("oxe_magic_soup", data), cameras=cameras, **options))
-    samples = dataset._rank_stream.stream.samples(
-        300_000 * BATCH + np.arange(at, at + 256) for at in range(0, 200_000, 256)
-    )
+    chunks = (300_000 * BATCH + np.arange(at, at + 256) for at in range(0, 200_000, 256))
+    samples = dataset._rank_stream.stream.samples(chunks, Stopwatch())
     next(samples)
     first = since_start()
     begun = time.perf_counter()

@@ -19,3 +19,8 @@ def cache(tmp_path_factory):
 def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("RLDS_BRIDGE_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache" / "index"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("there is no GPU")

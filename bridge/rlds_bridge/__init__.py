@@ -45,6 +45,7 @@ if TYPE_CHECKING:
         oxe_mix,
     )
     from rlds_bridge.pipeline.dataset import NumpyDataset
+    from rlds_bridge.pipeline.timings import Timings
     from rlds_bridge.review.demo_data import write_demo_dataset
     from rlds_bridge.review.sheet import contact_sheet
     from rlds_bridge.torch.dataset import TorchRLDSDataset
@@ -85,6 +86,7 @@ __all__ = [
     "Statistics",
     "TensorSpec",
     "TextSpec",
+    "Timings",
     "TorchRLDSDataset",
     "contact_sheet",
     "convert",
@@ -115,6 +117,7 @@ _LAZY_NAMES = {
         "oxe_mix",
     ],
     "pipeline.dataset": ["NumpyDataset"],
+    "pipeline.timings": ["Timings"],
     "review.demo_data": ["write_demo_dataset"],
     "review.sheet": ["contact_sheet"],
     "torch.dataset": ["TorchRLDSDataset"],

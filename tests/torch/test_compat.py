@@ -31,21 +31,21 @@ def test_a_dataset_can_tell_the_loaders_batch_size(kind, workers):
 
 @pytest.mark.parametrize("kind", [DataLoader, StatefulDataLoader])
 def test_the_end_of_a_loader_can_be_watched(kind):
-    ends = []
-    seen = []
+    heard = []
 
-    def note_the_end(loader_id):
-        ends.append((loader_id, len(seen)))
+    class Listener:
+        def batch_arrived(self, asked_at):
+            heard.append("batch")
+
+        def ended(self):
+            heard.append("end")
 
     def watch():
-        compat.when_exhausted(compat.calling_loader(), note_the_end)
+        compat.listen(compat.calling_loader(), "key", Listener())
         return compat.is_stateful_loader_calling()
 
-    iterator = iter(kind(Asking(watch), None))
-    for answer in iterator:
-        seen.append(answer)
-    assert seen == [kind is StatefulDataLoader] * 6
-    assert ends == [(compat.serial_number(iterator), 6)]
+    assert list(kind(Asking(watch), None)) == [kind is StatefulDataLoader] * 6
+    assert heard == ["batch"] * 5 + ["end"]  # the first was under way already
 
 
 @pytest.mark.parametrize("kind", [DataLoader, StatefulDataLoader])

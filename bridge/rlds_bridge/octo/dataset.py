@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.tree import Tree
+from rlds_bridge.pipeline.backend_choice import CpuBackends
 from rlds_bridge.pipeline.iterator import RankStream
 from rlds_bridge.pipeline.opening import OpenPipeline
 from rlds_bridge.pipeline.ranks import Ranks
@@ -31,7 +32,8 @@ class OctoDataset(OpenPipeline):
         return self.mixture.weights
 
     def __iter__(self) -> Iterator[Tree]:
-        return iter(RankStream(replace(self.stream, text_as_bytes=True), Ranks(), threads=None, drop_tail=False))
+        backends = CpuBackends(replace(self.stream, text_as_bytes=True))
+        return iter(RankStream(backends, Ranks(), drop_tail=False))
 
     def iterator(self, prefetch: int | None = None) -> Iterator[Tree]:
         """An iterator from the start. It reads ahead whatever `prefetch` is."""

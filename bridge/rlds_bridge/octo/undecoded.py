@@ -11,13 +11,14 @@ from rlds_bridge.core import codecs
 from rlds_bridge.core.frames import object_array
 from rlds_bridge.core.schema import TensorSpec
 from rlds_bridge.core.tree import Tree
-from rlds_bridge.pipeline.batch import Allocator
+from rlds_bridge.pipeline.backend import ImageBackend
 from rlds_bridge.pipeline.decode import stored_images
 from rlds_bridge.pipeline.fetch import Fetcher
 from rlds_bridge.pipeline.image_requests import BLANK, ImageRef, ImageRequest, PixelFormat, Samples
 from rlds_bridge.pipeline.order import IntArray
 from rlds_bridge.pipeline.sources import IndexedSource
 from rlds_bridge.pipeline.stream import Stream
+from rlds_bridge.pipeline.timings import Stopwatch
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,9 @@ class UndecodedStream(Stream):
 
     dataset: IndexedSource = field(kw_only=True)
 
-    def batches(self, stream: Iterable[Samples], threads: int, allocate: Allocator) -> Iterator[tuple[IntArray, Tree]]:
+    def batches(
+        self, stream: Iterable[Samples], backend: ImageBackend, stopwatch: Stopwatch
+    ) -> Iterator[tuple[IntArray, Tree]]:
         fetcher = self.fetcher()
         for samples in stream:
             values = samples.values

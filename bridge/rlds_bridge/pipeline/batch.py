@@ -1,6 +1,8 @@
 """The batch stage: a batch's memory, and going between a batch and its single samples."""
 
 import functools
+import itertools
+import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -13,12 +15,20 @@ from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.tree import Tree, leaves, map_leaves, take
 from rlds_bridge.pipeline.image_requests import Samples
 
+_SMALLEST_IMAGE = 64 * 64  # values; what a transform makes is known only by its size
+_ALIGNMENT = 64
+
 
 class ArraySpec(NamedTuple):
     """The shape and type of an array that is yet to be allocated."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
+    is_image: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
 
 Allocator = Callable[[Sequence[ArraySpec]], list[NDArray[Any]]]
@@ -30,13 +40,18 @@ def private_memory(specs: Sequence[ArraySpec]) -> list[NDArray[Any]]:
     return [np.empty(spec.shape, spec.dtype) for spec in specs]
 
 
+def offsets_of(specs: Sequence[ArraySpec]) -> list[int]:
+    """Where each array starts if all share one stretch of memory, and last where that ends."""
+    return [0, *itertools.accumulate(math.ceil(spec.nbytes / _ALIGNMENT) * _ALIGNMENT for spec in specs)]
+
+
 def allocate_batch(samples: Samples, allocate: Allocator) -> tuple[Tree, list[list[NDArray[Any]]]]:
     """A batch that holds the samples' values, and for each request the arrays in it that its images go into."""
     values = [leaf for _, leaf in leaves(samples.values) if leaf.dtype != object]
     specs = [ArraySpec(value.shape, value.dtype) for value in values]
     for request in samples.images:
         output = request.output
-        specs += [ArraySpec(output.array_shape(target, len(samples)), output.dtype) for target in output.targets]
+        specs += [ArraySpec(output.array_shape(target, len(samples)), output.dtype, True) for target in output.targets]
     memory = iter(allocate(specs))
 
     def copied(value: NDArray[Any]) -> NDArray[Any]:
@@ -85,10 +100,7 @@ def stack(samples: Sequence[Tree], allocate: Allocator) -> Tree:
     """One batch from single samples. Arrays and numbers are stacked, and any other values make a list."""
     columns = _columns(samples, "")
     to_stack = [column for _, column in leaves(columns) if isinstance(column, _ArrayColumn)]
-    specs = [
-        ArraySpec((len(samples), *c.arrays[0].shape), np.result_type(*{a.dtype for a in c.arrays})) for c in to_stack
-    ]
-    memory = iter(allocate(specs))
+    memory = iter(allocate([column.spec() for column in to_stack]))
 
     def stacked(column: _ArrayColumn | list[Any]) -> NDArray[Any] | list[Any]:
         if not isinstance(column, _ArrayColumn):
@@ -102,6 +114,11 @@ def stack(samples: Sequence[Tree], allocate: Allocator) -> Tree:
 
 class _ArrayColumn(NamedTuple):
     arrays: list[NDArray[Any]]
+
+    def spec(self) -> ArraySpec:
+        first = self.arrays[0]
+        dtype = np.result_type(*{array.dtype for array in self.arrays})
+        return ArraySpec((len(self.arrays), *first.shape), dtype, is_image=first.size >= _SMALLEST_IMAGE)
 
 
 def _columns(items: Sequence[Any], path: str) -> Any:

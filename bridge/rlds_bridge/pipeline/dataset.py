@@ -7,12 +7,14 @@ from typing import Any, Protocol, TypeVar
 
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.index.statistics import Statistics, save_by_name
+from rlds_bridge.pipeline.backend_choice import CpuBackends
 from rlds_bridge.pipeline.config import Pipeline
 from rlds_bridge.pipeline.iterator import RankStream
 from rlds_bridge.pipeline.mixture import Mixture
 from rlds_bridge.pipeline.opening import OpenPipeline, open_pipeline
 from rlds_bridge.pipeline.ranks import Ranks, detect_ranks, given_ranks
 from rlds_bridge.pipeline.stream import Stream
+from rlds_bridge.pipeline.timings import Timings
 from rlds_bridge.storage.files import PathLike
 
 _Dataset = TypeVar("_Dataset", bound="ResumableDataset")
@@ -23,6 +25,7 @@ class Resumable(Protocol):
 
     def __len__(self) -> int: ...
     def __iter__(self) -> Iterator[Any]: ...
+    def timings(self, reset: bool) -> Timings: ...
     def set_epoch(self, epoch: int) -> None: ...
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]: ...
     def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
@@ -61,6 +64,14 @@ class ResumableDataset:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Start the next iteration where `state` was saved. Raises `ConfigError` for the state of another order."""
         self._rank_stream.load_state_dict(state)
+
+    def timings(self, *, reset: bool = False) -> Timings:
+        """How long the loops over this dataset have waited for batches, and each stage's share of the work.
+
+        Args:
+            reset: Count from zero afterwards, so that the next call is about the time in between.
+        """
+        return self._rank_stream.timings(reset)
 
     def __copy__(self: _Dataset) -> _Dataset:
         """A dataset with the same samples and a position of its own."""
@@ -145,7 +156,8 @@ class NumpyDataset(MixtureDataset):
         rank: With `world_size`, this process's share, such as `jax.process_index()`. By default from
             `torch.distributed` if the program has set that up, or from $RANK and $WORLD_SIZE.
         world_size: The number of ranks.
-        threads: Threads that decode. By default this rank's share of the cores; with 0, the caller's own.
+        threads: Decode in this many threads, and not in processes; with 0, in the caller's own.
+        processes: Decode in this many other processes; with 0, in threads. By default this rank's share of the cores.
     """
 
     def __init__(
@@ -160,7 +172,8 @@ class NumpyDataset(MixtureDataset):
         rank: int | None = None,
         world_size: int | None = None,
         threads: int | None = None,
+        processes: int | None = None,
     ) -> None:
         ranks = given_ranks(rank, world_size)
         stream = self._open(pipeline, train, ranks, batch_size, shuffle, repeat)
-        self._rank_stream = RankStream(stream, ranks, threads, drop_tail)
+        self._rank_stream = RankStream(CpuBackends(stream, threads, processes), ranks, drop_tail)

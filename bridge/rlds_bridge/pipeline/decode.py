@@ -1,5 +1,6 @@
 """The decode stage: from stored bytes to resized and augmented pixels, written straight into the batch."""
 
+import importlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from rlds_bridge.images import kernel
 from rlds_bridge.images.planar import to_unit_planes
 from rlds_bridge.images.resize import resize_depth, resize_into
 from rlds_bridge.pipeline.fetch import Packets
-from rlds_bridge.pipeline.image_requests import Encoding, ImageOutput, PixelFormat
+from rlds_bridge.pipeline.image_requests import Encoding, ImageOutput, ImageStore, IndexedVideo, PixelFormat
 
 StoredImage = bytes | NDArray[Any]
 """An encoded image, or the pixels of a video's frame."""
@@ -31,17 +32,22 @@ def stored_images(fetched: list[bytes] | Packets) -> Sequence[StoredImage]:
         raise error.at(video.path) from None
 
 
-def decode_into(
-    out: NDArray[Any], image: StoredImage, encoding: Encoding, output: ImageOutput, parameters: NDArray[np.float32]
-) -> None:
-    """Decode one image into its place in the batch. Raises `DataError` if it is damaged."""
+def decode_pixels(image: StoredImage, encoding: Encoding, output: ImageOutput) -> NDArray[Any]:
+    """One image's pixels at their stored size. Raises `DataError` if it is damaged."""
     if output.format is PixelFormat.RGB:
-        _write_rgb(out, _rgb_pixels(image, encoding), output.augmentations, parameters)
+        return _rgb_pixels(image, encoding)
+    if output.format in (PixelFormat.DEPTH, PixelFormat.UNIT_DEPTH):
+        return _depth_pixels(image, encoding.spec, unit_range=output.format is PixelFormat.UNIT_DEPTH)
+    return codecs.decode(encoding.spec, image) if isinstance(image, bytes) else image
+
+
+def write_pixels(out: NDArray[Any], pixels: NDArray[Any], output: ImageOutput, parameters: NDArray[np.float32]) -> None:
+    """Resize and augment what `decode_pixels` gave, into its place in the batch."""
+    if output.format is PixelFormat.RGB:
+        _write_rgb(out, pixels, output.augmentations, parameters)
     elif output.format in (PixelFormat.DEPTH, PixelFormat.UNIT_DEPTH):
-        depth = _depth_pixels(image, encoding.spec, unit_range=output.format is PixelFormat.UNIT_DEPTH)
-        out[...] = depth if depth.shape == out.shape else resize_depth(depth, out.shape)
+        out[...] = pixels if pixels.shape == out.shape else resize_depth(pixels, out.shape)
     else:
-        pixels = codecs.decode(encoding.spec, image) if isinstance(image, bytes) else image
         _write_planes(out, pixels, is_depth=output.format is PixelFormat.DEPTH_PLANE)
 
 
@@ -90,3 +96,11 @@ def _write_planes(out: NDArray[np.float32], pixels: NDArray[Any], *, is_depth: b
         out[0] = pixels[..., 0] * np.float32(1000 if pixels.dtype.kind == "f" else 1)  # floats are in metres
     else:
         to_unit_planes(pixels, out)
+
+
+def warm_up(store: ImageStore) -> None:
+    """Load the kernels and decoders now, so that processes forked afterwards share them."""
+    pixels = np.zeros((2, 2, 3), np.uint8)
+    _write_rgb(np.empty((1, 1, 3), np.uint8), pixels, np.array([kernel.HUE]), np.zeros((1, 4), np.float32))
+    if any(isinstance(file, IndexedVideo) for file in store.files):
+        importlib.import_module("rlds_bridge.formats.mp4.decoding")

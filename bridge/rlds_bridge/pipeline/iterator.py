@@ -1,6 +1,7 @@
 """Iterating a stream. The iterator owns the position; the stream and the dataset only describe."""
 
 import copy
+import os
 import time
 import warnings
 from collections.abc import Iterator, Mapping
@@ -8,11 +9,13 @@ from typing import Any
 
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.tree import Tree
-from rlds_bridge.pipeline.batch import Allocator, private_memory
+from rlds_bridge.pipeline.backend import ImageBackend
+from rlds_bridge.pipeline.backend_choice import CpuBackends
+from rlds_bridge.pipeline.batch import Allocator
 from rlds_bridge.pipeline.position import Position, PositionTracker, Progress, from_state, to_state
-from rlds_bridge.pipeline.ranks import Ranks, cores_of_this_rank, detect_ranks
+from rlds_bridge.pipeline.ranks import Ranks, detect_ranks
 from rlds_bridge.pipeline.sharding import Epochs, WorkerShard
-from rlds_bridge.pipeline.stream import Stream
+from rlds_bridge.pipeline.timings import Stopwatch, TimeSheet, Timings, WaitMeter
 
 _SAMPLES_PER_CHUNK = 8  # single samples are made this many at a time
 
@@ -20,14 +23,14 @@ _SAMPLES_PER_CHUNK = 8  # single samples are made this many at a time
 class RankStream:
     """One rank's share of a stream, and the position that its next iterator starts from."""
 
-    def __init__(self, stream: Stream, ranks: Ranks | None, threads: int | None, drop_tail: bool) -> None:
-        if threads is not None and threads < 0:
-            raise ConfigError(f"threads is 0 or more; found {threads}.")
+    def __init__(self, backends: CpuBackends, ranks: Ranks | None, drop_tail: bool) -> None:
+        stream = backends.stream
         self.stream = stream
-        self.threads = threads
+        self.backends = backends
         self.epochs = Epochs(stream.ordering.size, stream.ordering.endless, stream.batch_size, drop_tail)
         self.identity = stream.source.identity(stream.ordering)
         self.tracker = PositionTracker()
+        self.time_sheet = TimeSheet()
         self._given_ranks = ranks
 
     def ranks(self) -> Ranks:
@@ -43,6 +46,9 @@ class RankStream:
     def __copy__(self) -> "RankStream":
         """A copy with its own position."""
         return copy.deepcopy(self, {id(self.stream): self.stream})
+
+    def timings(self, reset: bool) -> Timings:
+        return self.time_sheet.read(reset)
 
     def set_epoch(self, epoch: int) -> None:
         if epoch < 0:
@@ -92,6 +98,8 @@ class SampleIterator(Iterator[Tree]):
         self._rank_stream = rank_stream
         self._progress: Progress | None = None
         self._items: Iterator[tuple[Tree, int]] | None = None
+        self._process = os.getpid()
+        self._wait_meter: WaitMeter | None = None
         self._peek_size = 0
         self._is_closed = False
 
@@ -99,8 +107,10 @@ class SampleIterator(Iterator[Tree]):
         if self._is_closed:
             raise StopIteration
         progress = self._progress or self._seek(self._rank_stream.tracker.start)
-        if self._items is None:
+        asked_at = time.perf_counter()
+        if self._items is None or self._process != os.getpid():  # threads and decoders do not come along in a fork
             self._items = self._start_reading(progress)
+            self._process = os.getpid()
         try:
             item, count = next(self._items)
         except StopIteration:
@@ -112,6 +122,8 @@ class SampleIterator(Iterator[Tree]):
         progress.is_peek = progress.is_peek and progress.taken < self._peek_size
         progress.taken += count
         progress.updated_at = time.monotonic_ns()
+        if self._wait_meter:
+            self._wait_meter.item_arrived(asked_at)
         return item
 
     def state_dict(self) -> dict[str, Any]:
@@ -151,18 +163,23 @@ class SampleIterator(Iterator[Tree]):
             )
         chunk_size = 1 if stream.ordering.whole_episodes else stream.batch_size or _SAMPLES_PER_CHUNK
         chunks = self._rank_stream.epochs.chunks(progress.start, shard, progress.taken, chunk_size)
-        threads = self._default_threads() if self._rank_stream.threads is None else self._rank_stream.threads
-        return stream.items(chunks, threads, self._allocator())
+        stopwatch = self._rank_stream.time_sheet.stopwatch()
+        self._wait_meter = self._new_wait_meter(stopwatch)
+        return stream.items(chunks, self._backend(stopwatch), self._allocator(), stopwatch)
 
     def _shard(self) -> WorkerShard:
         """The items that are this iterator's."""
         return WorkerShard(*self._rank_stream.ranks(), batch_size=self._rank_stream.stream.batch_size or 1)
 
-    def _default_threads(self) -> int:
-        return cores_of_this_rank() + 1  # one more runs while another waits for the GIL or the disk
+    def _backend(self, stopwatch: Stopwatch) -> ImageBackend:
+        return self._rank_stream.backends.open(stopwatch)
+
+    def _new_wait_meter(self, stopwatch: Stopwatch) -> WaitMeter | None:
+        """None if the loop's waiting is measured elsewhere."""
+        return WaitMeter(stopwatch)
 
     def _allocator(self) -> Allocator:
-        return private_memory
+        return self._rank_stream.backends.allocate
 
     def _end_pass(self, progress: Progress) -> None:
         self._rank_stream.tracker.end_pass(progress)

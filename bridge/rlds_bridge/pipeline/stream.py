@@ -11,13 +11,14 @@ import numpy as np
 
 from rlds_bridge.core.errors import ConfigError, DataChangedError
 from rlds_bridge.core.tree import Tree
-from rlds_bridge.pipeline.batch import Allocator, allocate_batch, decode_text, private_memory, split, stack
+from rlds_bridge.pipeline.backend import ImageBackend
+from rlds_bridge.pipeline.batch import Allocator, decode_text, split, stack
 from rlds_bridge.pipeline.fetch import Fetcher
 from rlds_bridge.pipeline.image_requests import BLANK, BadImage, ImageStore, Samples
 from rlds_bridge.pipeline.order import IntArray, StepRefs
 from rlds_bridge.pipeline.ordering import Ordering
 from rlds_bridge.pipeline.remote_cache import REMOTE_LOOKAHEAD, RemoteCache
-from rlds_bridge.pipeline.threads import ImageBackend, ThreadBackend
+from rlds_bridge.pipeline.timings import Counter, Stopwatch
 from rlds_bridge.pipeline.transforms import CameraAugmentations, NumberedTransform
 
 _T = TypeVar("_T")
@@ -67,53 +68,63 @@ class Stream:
         """Whether a chunk of numbers gives one batch. Otherwise it gives single samples."""
         return self.ordering.whole_episodes or self.batch_size is not None
 
-    def items(self, chunks: Iterable[IntArray], threads: int, allocate: Allocator) -> Iterator[tuple[Tree, int]]:
-        """The batches or samples of these chunks of item numbers, each with the count of numbers that it used."""
-        is_in_place = self.gives_batches and self.transform is None
-        samples = self.samples(chunks)  # order, samples
-        batches = self.batches(samples, threads, allocate if is_in_place else private_memory)  # fetch, decode
-        for numbers, batch in batches:
+    @property
+    def decodes_in_place(self) -> bool:
+        """Whether the batch that images are decoded into is the one that the caller gets."""
+        return self.gives_batches and self.transform is None
+
+    def items(
+        self, chunks: Iterable[IntArray], backend: ImageBackend, allocate: Allocator, stopwatch: Stopwatch
+    ) -> Iterator[tuple[Tree, int]]:
+        """The batches or samples of these chunks of item numbers, each with the count of numbers that it used.
+
+        `allocate` gives the memory of a batch that is stacked from transformed samples.
+        """
+        samples = self.samples(chunks, stopwatch)  # order, samples
+        for numbers, batch in self.batches(samples, backend, stopwatch):  # fetch, decode
             batch = batch if self.text_as_bytes else decode_text(batch)
             count = 1 if self.ordering.whole_episodes else len(numbers)
-            if is_in_place:
+            if self.decodes_in_place:
                 yield batch, count
                 continue
             singles = split(batch, len(numbers))
             if self.transform:
-                singles = _transformed(singles, numbers, self.transform)  # transforms
-            if self.gives_batches:
-                yield stack(list(singles), allocate), count  # batch
-            else:
+                singles = _transformed(singles, numbers, self.transform, stopwatch)  # transforms
+            if not self.gives_batches:
                 yield from ((sample, 1) for sample in singles)
+                continue
+            transformed = list(singles)
+            with stopwatch.timing(Counter.BATCH):
+                batch = stack(transformed, allocate)  # batch
+            yield batch, count
 
-    def samples(self, chunks: Iterable[IntArray]) -> Iterator[Samples]:
+    def samples(self, chunks: Iterable[IntArray], stopwatch: Stopwatch) -> Iterator[Samples]:
         """For each chunk of item numbers, its samples without their pixels."""
         for group in _groups(map(self.ordering.sample_numbers, chunks), _SAMPLES_BUILT_TOGETHER):
-            numbers = np.concatenate(group)
-            together = self.source.samples(numbers, self.ordering.step_refs(numbers))
+            with stopwatch.timing(Counter.SAMPLES):
+                numbers = np.concatenate(group)
+                together = self.source.samples(numbers, self.ordering.step_refs(numbers))
             start = 0
             for chunk in group:
                 yield together[start : start + len(chunk)]
                 start += len(chunk)
 
-    def batches(self, stream: Iterable[Samples], threads: int, allocate: Allocator) -> Iterator[tuple[IntArray, Tree]]:
+    def batches(
+        self, stream: Iterable[Samples], backend: ImageBackend, stopwatch: Stopwatch
+    ) -> Iterator[tuple[IntArray, Tree]]:
         """For each `Samples`, their numbers and the batch with their pixels. Text is in object arrays of `bytes`."""
-        backend: ImageBackend = ThreadBackend(self.fetcher(), threads)
-
-        def submit(samples: Samples) -> tuple[Tree, list[list[Any]], Callable[[], list[BadImage]]]:
-            batch, arrays = allocate_batch(samples, allocate)
-            return batch, arrays, backend.submit(samples.images, arrays)
-
         with contextlib.closing(backend):
             lookahead = REMOTE_LOOKAHEAD if self.remote_cache else _LOCAL_LOOKAHEAD
             prefetched = _ahead(stream, lambda samples: backend.prefetch(samples.images), lookahead)
-            submitted = _ahead((samples for samples, _ in prefetched), submit, backend.lookahead)
-            for samples, (batch, arrays, wait) in submitted:
-                self._handle_bad_images(samples, batch, wait())
-                for request, own_arrays in zip(samples.images, arrays, strict=True):
-                    if augmentations := self.source.augmentations.get(request.output.key):
-                        augmentations.finish(request, own_arrays, samples.numbers)
-                yield samples.numbers, batch
+            submitted = _ahead((samples for samples, _ in prefetched), backend.submit, backend.lookahead)
+            for samples, wait in submitted:
+                decoded = wait()
+                self._handle_bad_images(samples, decoded.batch, decoded.bad_images)
+                with stopwatch.timing(Counter.TRANSFORMS):
+                    for request, arrays in zip(samples.images, decoded.images, strict=True):
+                        if augmentations := self.source.augmentations.get(request.output.key):
+                            augmentations.finish(request, arrays, samples.numbers)
+                yield samples.numbers, decoded.batch
 
     def fetcher(self) -> Fetcher:
         """The fetch stage that suits this order."""
@@ -133,10 +144,14 @@ class Stream:
             request.refs["file"][bad.row, bad.slot] = BLANK
 
 
-def _transformed(samples: Iterable[Tree], numbers: IntArray, transform: NumberedTransform) -> Iterator[Tree]:
+def _transformed(
+    samples: Iterable[Tree], numbers: IntArray, transform: NumberedTransform, stopwatch: Stopwatch
+) -> Iterator[Tree]:
     """A generator and not `map`, which would take a `StopIteration` from the user's code for the end."""
     for sample, number in zip(samples, numbers.tolist(), strict=True):
-        yield transform(sample, number)
+        with stopwatch.timing(Counter.TRANSFORMS):
+            transformed = transform(sample, number)
+        yield transformed
 
 
 def _groups(chunks: Iterable[IntArray], size: int) -> Iterator[list[IntArray]]:

@@ -7,6 +7,7 @@ import io
 import itertools
 import os
 import random
+import sys
 import time
 import urllib.parse
 from collections.abc import Callable, Iterable, Sequence
@@ -224,6 +225,24 @@ def prefetch_stats(paths: Iterable[object]) -> None:
         for path in unknown:
             path._known.update(listed.get(path, {}))
         list(pool.map(Remote.status, unknown))
+
+
+def is_open_to_all(path: object) -> bool:
+    """Whether another process can read this path. A store such as `memory://` exists only in this one."""
+    return not isinstance(path, Remote) or path.url.partition("://")[0] in _EXTRAS
+
+
+def current_settings() -> dict[str, Any]:
+    """The stores' endpoints and credentials that fsspec was given, if it is in use, for `apply_settings`."""
+    return dict(sys.modules["fsspec"].config.conf) if "fsspec" in sys.modules else {}
+
+
+def apply_settings(settings: dict[str, Any]) -> None:
+    """Reach the stores as another process does."""
+    if settings:
+        import fsspec
+
+        fsspec.config.conf.update(settings)
 
 
 def _version_text(value: object) -> str:

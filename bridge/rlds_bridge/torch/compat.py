@@ -2,11 +2,12 @@
 
 import inspect
 import itertools
+import time
 import traceback
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from types import FrameType
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import torch
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
@@ -49,29 +50,39 @@ def calling_loader() -> LoaderIterator | None:
     return None
 
 
+class LoaderListener(Protocol):
+    """Hears what the program gets from a DataLoader, which a dataset cannot tell by itself: a loader reads ahead."""
+
+    def batch_arrived(self, asked_at: float) -> None:
+        """The program has a batch that it asked for at this `time.perf_counter()`."""
+
+    def ended(self) -> None:
+        """The program has had the last batch."""
+
+
 def serial_number(loader: LoaderIterator) -> int:
     """A number above 0 for this loader. Unlike its `id`, no later one gets it."""
     return vars(loader).setdefault("_rlds_bridge_number", next(_serial_numbers))
 
 
-def when_exhausted(loader: LoaderIterator, callback: Callable[[int], None]) -> None:
-    """Call `callback` with the loader's `serial_number` whenever the program has had the loader's last batch.
-
-    A dataset cannot tell that by itself: a loader reads ahead, so even a peek at one batch may reach the end.
-    """
-    callbacks = vars(loader).setdefault("_rlds_bridge_callbacks", set())
-    callbacks.add(callback)
-    number = serial_number(loader)
+def listen(loader: LoaderIterator, key: Hashable, listener: LoaderListener) -> None:
+    """Have `listener` hear of the loader's batches from the next on, in place of any earlier one with this key."""
+    listeners: dict[Hashable, LoaderListener] = vars(loader).setdefault("_rlds_bridge_listeners", {})
+    listeners[key] = listener
     next_data = type(loader)._next_data
     reference = weakref.ref(loader)  # a cycle would keep its workers alive
 
     def watched() -> Any:
+        asked_at = time.perf_counter()
         try:
-            return next_data(reference())  # type: ignore[arg-type]
+            batch: Any = next_data(reference())  # type: ignore[arg-type]
         except StopIteration:
-            for each in callbacks:
-                each(number)
+            for each in listeners.values():
+                each.ended()
             raise
+        for each in listeners.values():
+            each.batch_arrived(asked_at)
+        return batch
 
     loader._next_data = watched  # type: ignore[method-assign]
 

@@ -7,6 +7,7 @@ from torch.utils.data import IterableDataset
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.pipeline.dataset import MixtureDataset
 from rlds_bridge.pipeline.ranks import given_ranks
+from rlds_bridge.torch.backend_choice import choose_backends
 from rlds_bridge.torch.iterable import TorchRankStream
 from rlds_bridge.torch.tf_data import TfData, is_tf_dataset
 
@@ -26,7 +27,10 @@ class TorchRLDSDataset(MixtureDataset, IterableDataset[Any]):
         drop_tail: End a pass when fewer samples than ranks are left, so that all ranks get as many.
         rank: With `world_size`, this process's share. By default from `torch.distributed` or torchrun.
         world_size: The number of ranks.
-        threads: Threads that decode. By default this rank's share of the cores, or in a worker only its own (0).
+        threads: Decode in this many threads, and not in processes; with 0, in the caller's own, as a worker does.
+        processes: Decode in this many other processes; with 0, in threads. By default this rank's share of the cores.
+        pin_memory: Decode into pinned memory, without the copy that the `DataLoader`'s option makes. It needs
+            `batch_size` and `num_workers=0`.
         length: What `len()` gives for a `tf.data.Dataset` that cannot tell.
     """
 
@@ -42,11 +46,14 @@ class TorchRLDSDataset(MixtureDataset, IterableDataset[Any]):
         rank: int | None = None,
         world_size: int | None = None,
         threads: int | None = None,
+        processes: int | None = None,
+        pin_memory: bool = False,
         length: int | None = None,
     ) -> None:
         ranks = given_ranks(rank, world_size)
         if is_tf_dataset(pipeline):
-            if any(option is not None for option in (batch_size, shuffle, repeat, ranks, threads)):
+            options = (batch_size, shuffle, repeat, ranks, threads, processes)
+            if pin_memory or any(option is not None for option in options):
                 raise ConfigError(
                     "A tf.data.Dataset does its own batching, shuffling and sharding: give only train and length."
                 )
@@ -55,4 +62,4 @@ class TorchRLDSDataset(MixtureDataset, IterableDataset[Any]):
         if length is not None:
             raise ConfigError("length= is only for a tf.data.Dataset; this pipeline knows its own.")
         stream = self._open(pipeline, train, ranks, batch_size, shuffle, repeat)
-        self._rank_stream = TorchRankStream(stream, ranks, threads, drop_tail)
+        self._rank_stream = TorchRankStream(choose_backends(stream, threads, processes, pin_memory), ranks, drop_tail)

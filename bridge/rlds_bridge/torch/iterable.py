@@ -1,5 +1,6 @@
 """The pipeline's iterator inside a DataLoader: workers take their shares, and batches become tensors."""
 
+import functools
 import os
 import warnings
 import weakref
@@ -10,16 +11,20 @@ from torch.utils.data import get_worker_info
 
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.tree import Tree
+from rlds_bridge.pipeline.backend import ImageBackend
 from rlds_bridge.pipeline.batch import Allocator
 from rlds_bridge.pipeline.iterator import RankStream, SampleIterator
 from rlds_bridge.pipeline.position import Position, Progress, from_state, to_state
 from rlds_bridge.pipeline.ranks import Ranks
 from rlds_bridge.pipeline.sharding import WorkerShard
-from rlds_bridge.pipeline.stream import Stream
+from rlds_bridge.pipeline.timings import Stopwatch, WaitMeter
 from rlds_bridge.torch import compat
-from rlds_bridge.torch.collate import Sample, to_tensors
+from rlds_bridge.torch.backend_choice import TorchBackends
+from rlds_bridge.torch.collate import Sample
+from rlds_bridge.torch.listeners import OwnProcessListener, WorkersListener
 from rlds_bridge.torch.shared_memory import batch_allocator
 from rlds_bridge.torch.worker_position import SharedTracker
+from rlds_bridge.torch.worker_timings import SharedTimeSheet
 
 _live_streams: "weakref.WeakSet[TorchRankStream]" = weakref.WeakSet()
 
@@ -39,17 +44,19 @@ class TorchRankStream(RankStream):
     """A `RankStream` that DataLoader workers can share. `to_sample` gives a single sample its final form."""
 
     tracker: SharedTracker
+    time_sheet: SharedTimeSheet
+    backends: TorchBackends
 
     def __init__(
         self,
-        stream: Stream,
+        backends: TorchBackends,
         ranks: Ranks | None,
-        threads: int | None,
         drop_tail: bool,
         to_sample: Callable[[Tree], Sample] = Sample,
     ) -> None:
-        super().__init__(stream, ranks, threads, drop_tail)
+        super().__init__(backends, ranks, drop_tail)
         self.tracker = SharedTracker()
+        self.time_sheet = SharedTimeSheet()
         self.to_sample = to_sample
         self._parent: _Parent | None = None
         self._loader_state: Mapping[str, Any] | None = None  # from StatefulDataLoader, for the next iterator alone
@@ -59,7 +66,7 @@ class TorchRankStream(RankStream):
     @property
     def parent(self) -> _Parent | None:
         """None unless this is a worker that was given the dataset."""
-        return self._parent if self.tracker.belongs_to_parent else None
+        return self._parent if self.tracker.memory.belongs_to_parent else None
 
     def ranks(self) -> Ranks:
         return self.parent.ranks if self.parent else super().ranks()
@@ -104,15 +111,15 @@ class TorchRankStream(RankStream):
 
     def prepare_for_child(self) -> None:
         """Note what a worker needs to know, just before this object is forked or pickled."""
-        self.tracker.prepare_for_child()
+        self.tracker.memory.prepare_for_child()
+        self.time_sheet.memory.prepare_for_child()
         if get_worker_info() is not None:
             return
         loader = compat.calling_loader()
         number = 0
         if loader is not None:
-            # Any loader may be ours, since its dataset may be the user's own around this one.
-            compat.when_exhausted(loader, self.tracker.loader_ended)
             number = compat.serial_number(loader)
+            compat.listen(loader, self.tracker, WorkersListener(number, self.tracker, self.time_sheet.stopwatch()))
         self._parent = _Parent(self.ranks(), self._pending_epoch(), number)
 
     def refuse_second_sharding(self) -> None:
@@ -145,10 +152,13 @@ class TorchIterator(SampleIterator):
     """A `SampleIterator` whose batches are tensors."""
 
     _rank_stream: TorchRankStream
+    _listener: OwnProcessListener | None = None
 
     def __next__(self) -> Tree:
         item = super().__next__()
-        return to_tensors(item) if self._rank_stream.stream.gives_batches else self._rank_stream.to_sample(item)
+        if not self._rank_stream.stream.gives_batches:
+            return self._rank_stream.to_sample(item)
+        return self._rank_stream.backends.finish(item)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         if not compat.is_stateful_loader_calling() or self._rank_stream.enter_epoch_of(state):
@@ -169,12 +179,19 @@ class TorchIterator(SampleIterator):
         shard = super()._shard()
         return shard._replace(batch_size=shard.batch_size * compat.loader_batch_size())
 
+    def _new_wait_meter(self, stopwatch: Stopwatch) -> WaitMeter | None:
+        loader = compat.calling_loader()
+        if loader is None:
+            return super()._new_wait_meter(stopwatch)
+        self._listener = OwnProcessListener(stopwatch)
+        compat.listen(loader, self._rank_stream.tracker, self._listener)
+        return None
+
     def _end_pass(self, progress: Progress) -> None:
         # A DataLoader that is still filling its first batch may yet turn out to be a peek.
         is_filling = progress.is_peek and progress.taken % self._peek_size and compat.loader_batch_size() > 1
-        if is_filling and (loader := compat.calling_loader()) is not None:
-            tracker = self._rank_stream.tracker
-            compat.when_exhausted(loader, lambda _: tracker.end_pass(progress))
+        if is_filling and self._listener:
+            self._listener.on_end = functools.partial(self._rank_stream.tracker.end_pass, progress)
         else:
             super()._end_pass(progress)
 
@@ -208,7 +225,8 @@ class WorkerIterator(TorchIterator):
                 f"now {list(shard[1:])}. To change them, save `dataset.state_dict(consumed=...)` instead."
             )
         self._saved_shard = shard
-        self._rank_stream.tracker.worker_began(progress.start)
+        parent = self._rank_stream.parent
+        self._rank_stream.tracker.worker_began(progress.start, parent.loader if parent else 0)
         return super()._start_reading(progress)
 
     def _shard(self) -> WorkerShard:
@@ -216,8 +234,11 @@ class WorkerIterator(TorchIterator):
         assert worker is not None
         return super()._shard()._replace(worker=worker.id, workers=worker.num_workers)
 
-    def _default_threads(self) -> int:
-        return 0
+    def _backend(self, stopwatch: Stopwatch) -> ImageBackend:
+        return self._rank_stream.backends.open_in_worker(stopwatch)
+
+    def _new_wait_meter(self, stopwatch: Stopwatch) -> None:
+        return None
 
     def _allocator(self) -> Allocator:
         return batch_allocator()

@@ -16,6 +16,7 @@ from rlds_bridge.pipeline.dataset import ResumableDataset
 from rlds_bridge.pipeline.lerobot_opening import LeRobotRequest, open_lerobot
 from rlds_bridge.pipeline.ranks import detect_ranks, given_ranks
 from rlds_bridge.storage.files import PathLike
+from rlds_bridge.torch.backend_choice import choose_backends
 from rlds_bridge.torch.collate import Sample
 from rlds_bridge.torch.iterable import TorchRankStream
 
@@ -33,7 +34,7 @@ class LeRobotStream(ResumableDataset, IterableDataset[Any]):
         batch_size: Yield whole batches, built in place; give the `DataLoader` `batch_size=None`.
         exclude: The list of bad episodes that `rlds-bridge verify` wrote.
         skip_bad: Believe the files where the metadata disagrees, and leave damaged episodes out.
-        drop_tail: As in `TorchRLDSDataset`, like `rank`, `world_size` and `threads`.
+        drop_tail: As in `TorchRLDSDataset`, like `rank`, `world_size`, `threads`, `processes` and `pin_memory`.
         blocks: Shuffle inside a moving window of whole episodes, which suits a URL. By default the shuffle is global.
         disk_cache: Where to keep what was fetched from a URL.
     """
@@ -54,6 +55,8 @@ class LeRobotStream(ResumableDataset, IterableDataset[Any]):
         rank: int | None = None,
         world_size: int | None = None,
         threads: int | None = None,
+        processes: int | None = None,
+        pin_memory: bool = False,
         blocks: Blocks | None = None,
         disk_cache: DiskCache | None = None,
     ) -> None:
@@ -64,7 +67,8 @@ class LeRobotStream(ResumableDataset, IterableDataset[Any]):
         stream, cameras = open_lerobot(request, ranks or detect_ranks(), blocks, disk_cache)
         transform = _ImageTransform(image_transforms, cameras, int(seed)) if image_transforms else None
         stream = replace(stream, transform=transform, batch_size=batch_size)
-        self._rank_stream = TorchRankStream(stream, ranks, threads, drop_tail, _to_item)
+        backends = choose_backends(stream, threads, processes, pin_memory)
+        self._rank_stream = TorchRankStream(backends, ranks, drop_tail, _to_item)
 
 
 @dataclass(frozen=True)

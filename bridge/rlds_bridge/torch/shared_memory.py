@@ -8,8 +8,6 @@ tensor on it is freed in any process.
 import collections
 import fcntl
 import functools
-import itertools
-import math
 import mmap
 import os
 import weakref
@@ -20,10 +18,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from rlds_bridge.pipeline.batch import Allocator, ArraySpec, private_memory
+from rlds_bridge.pipeline.batch import Allocator, ArraySpec, offsets_of, private_memory
 from rlds_bridge.torch import compat
 
-_ALIGNMENT = 64
 _MOST_SEGMENTS = 16  # more than a DataLoader has in flight from one worker; beyond that the user is keeping batches
 
 
@@ -71,13 +68,13 @@ class _SegmentPool:
         self._segments: collections.deque[_Segment] = collections.deque(maxlen=_MOST_SEGMENTS)
 
     def allocate(self, specs: Sequence[ArraySpec]) -> list[NDArray[Any]]:
-        sizes = [math.prod(spec.shape) * spec.dtype.itemsize for spec in specs]
-        starts = [0, *itertools.accumulate(math.ceil(size / _ALIGNMENT) * _ALIGNMENT for size in sizes)]
-        memory, loan = self._borrow(max(starts[-1], _ALIGNMENT))
+        *starts, end = offsets_of(specs)
+        memory, loan = self._borrow(max(end, mmap.PAGESIZE))
         arrays: list[NDArray[Any]] = []
-        for start, size, (shape, dtype) in zip(starts, sizes, specs, strict=False):
-            array = memory[start : start + size].view(dtype).reshape(shape).view(SharedArray)
-            array.tensor = loan[start : start + size].view(getattr(torch, dtype.name)).view(shape)
+        for start, spec in zip(starts, specs, strict=True):
+            place = slice(start, start + spec.nbytes)
+            array = memory[place].view(spec.dtype).reshape(spec.shape).view(SharedArray)
+            array.tensor = loan[place].view(getattr(torch, spec.dtype.name)).view(spec.shape)
             arrays.append(array)
         return arrays
 

@@ -12,6 +12,7 @@ from torch.utils.data import get_worker_info
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.pipeline.batch import to_text
 from rlds_bridge.pipeline.ranks import detect_ranks
+from rlds_bridge.pipeline.timings import Timings
 from rlds_bridge.torch import compat
 
 _NO_WORKERS = (
@@ -60,6 +61,9 @@ class TfData:
         total = sum(int(dataset[unit]) for dataset in datasets)
         training = round(total * _TRAIN_SHARE)
         return math.ceil((training if self._train else total - training) / compat.tf_batch_size(self._dataset))
+
+    def timings(self, reset: bool) -> Timings:
+        raise ConfigError("A tf.data.Dataset has no timings to give. Use a Pipeline.")
 
     def set_epoch(self, epoch: int) -> None:
         pass

@@ -1,0 +1,81 @@
+"""What a training process and its decoding processes say to each other.
+
+They share one socket, from which whichever process is idle takes the next `Task`. With a task come two descriptors:
+of its batch's pickled `BatchPlan`, and of the segment that the pixels go into. The reply is a pickled `Reply`.
+"""
+
+import os
+import pickle
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from rlds_bridge.pipeline.fetch import Fetcher
+from rlds_bridge.pipeline.image_requests import ImageRequest
+from rlds_bridge.pipeline.tasks import TaskResult
+from rlds_bridge.storage.writing import write_all
+
+READY = b"ready"
+"""The first message from the decoding processes."""
+LONGEST_REPLY = 1 << 18
+
+
+class Setup(NamedTuple):
+    """What the processes start with."""
+
+    processes: int
+    fetcher: Fetcher
+    store_settings: dict[str, Any]
+    """fsspec's configuration, which the program may have changed."""
+
+
+class ArrayPlace(NamedTuple):
+    """Where an array of a batch lies in its segment."""
+
+    offset: int
+    shape: tuple[int, ...]
+
+
+class BatchPlan(NamedTuple):
+    """All that the tasks of one batch need."""
+
+    requests: Sequence[ImageRequest]
+    places: list[list[ArrayPlace]]
+    """For each request and each of its targets."""
+    segment: int
+    live_segments: list[int]
+    """A process keeps only these mapped."""
+    upcoming: list[Sequence[ImageRequest]]
+    """The requests of later batches, whose reads are to be started."""
+
+
+class Task(NamedTuple):
+    """Some rows of a batch to fetch and decode. A task without rows starts the reads of `BatchPlan.upcoming`."""
+
+    number: int
+    batch: int
+    first_row: int
+    end_row: int
+
+
+TASK = struct.Struct("4q")
+
+
+class Reply(NamedTuple):
+    """The outcome of a task."""
+
+    task: int
+    outcome: TaskResult | Exception
+
+
+def to_descriptor(value: object) -> int:
+    """A new file in memory that holds the value's pickle. The caller closes it."""
+    pickled = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    descriptor = os.memfd_create("rlds-bridge")
+    write_all(descriptor, pickled)
+    return descriptor
+
+
+def from_descriptor(descriptor: int) -> Any:
+    """The value that `to_descriptor` wrote."""
+    return pickle.loads(os.pread(descriptor, os.fstat(descriptor).st_size, 0))

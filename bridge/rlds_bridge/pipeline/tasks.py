@@ -1,0 +1,95 @@
+"""The task that a thread or a process is given: fetch and decode all the images of some rows of a batch."""
+
+from collections.abc import Iterable, Sequence
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from rlds_bridge.core.errors import DataError
+from rlds_bridge.pipeline.backend import ImageArrays
+from rlds_bridge.pipeline.decode import decode_pixels, stored_images, write_pixels
+from rlds_bridge.pipeline.fetch import Fetcher
+from rlds_bridge.pipeline.image_requests import BLANK, BadImage, ImageRef, ImageRequest
+from rlds_bridge.pipeline.timings import Counter, Stopwatch
+
+SAMPLES_PER_TASK = 4  # milliseconds of work, yet every batch is shared out
+TASKS_AHEAD = 4
+"""How many tasks wait for each thread or process."""
+
+
+class TaskResult(NamedTuple):
+    """What a task reports. Its pixels are in the batch."""
+
+    bad_images: list[BadImage]
+    seconds: list[float]
+    """For each `Counter`."""
+
+
+def split_rows(count: int, workers: int) -> list[range]:
+    """The rows of each task. A large batch has larger tasks, but still several for each worker."""
+    size = max(SAMPLES_PER_TASK, count // (TASKS_AHEAD * workers))
+    return [range(count)[first : first + size] for first in range(0, count, size)]
+
+
+def load_images(
+    fetcher: Fetcher, requests: Sequence[ImageRequest], arrays: Sequence[ImageArrays], rows: range
+) -> TaskResult:
+    """Fetch and decode all the images of some samples of a batch."""
+    result = TaskResult([], [0.0] * len(Counter))
+    for number, (request, targets) in enumerate(zip(requests, arrays, strict=True)):
+        for row in rows:
+            outs = [array[row, slot] for array in targets for slot in range(array.shape[1])]
+            for slot, error in _load_camera(fetcher, request, row, outs, result.seconds).items():
+                outs[slot].fill(0)
+                result.bad_images.append(BadImage(number, row, slot, error))
+    return result
+
+
+def gather(results: Iterable[TaskResult], stopwatch: Stopwatch) -> list[BadImage]:
+    """The bad images of a batch's tasks, in the order of their rows. Their time goes onto the stopwatch."""
+    bad_images = []
+    for result in results:
+        bad_images += result.bad_images
+        stopwatch.seconds += result.seconds
+    return sorted(bad_images, key=lambda bad: bad.row)
+
+
+def _load_camera(
+    fetcher: Fetcher, request: ImageRequest, row: int, outs: list[NDArray[Any]], seconds: list[float]
+) -> dict[int, DataError]:
+    """Fill `outs` with one camera's images of one sample, and give the errors by slot."""
+    slots_of: dict[ImageRef, list[int]] = {}  # an image may come twice, as in a window before the episode's start
+    for slot, ref in enumerate(map(ImageRef._make, request.refs[row].tolist())):
+        if ref.file == BLANK:
+            outs[slot].fill(0)
+        else:
+            slots_of.setdefault(ref, []).append(slot)
+    if not slots_of:
+        return {}
+    clock = perf_counter()
+    try:
+        fetched = fetcher.fetch(list(slots_of), tuple(request.extents[row].tolist()))
+        clock = _lap(seconds, Counter.FETCH, clock)
+        images = stored_images(fetched)
+    except DataError as error:
+        return {slot: error for slots in slots_of.values() for slot in slots}
+    errors: dict[int, DataError] = {}
+    for (ref, (first, *repeats)), image in zip(slots_of.items(), images, strict=True):
+        try:
+            pixels = decode_pixels(image, fetcher.store.encodings[ref.encoding], request.output)
+            clock = _lap(seconds, Counter.DECODE, clock)
+            write_pixels(outs[first], pixels, request.output, request.parameters[row])
+            clock = _lap(seconds, Counter.AUGMENT, clock)
+        except DataError as error:
+            errors |= dict.fromkeys([first, *repeats], error)
+        for slot in repeats:
+            outs[slot][...] = outs[first]
+    return errors
+
+
+def _lap(seconds: list[float], counter: Counter, since: float) -> float:
+    """Count the time since then, and give the time now."""
+    now = perf_counter()
+    seconds[counter] += now - since
+    return now
