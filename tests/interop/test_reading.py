@@ -81,12 +81,14 @@ def assert_equal(ours, theirs):
             assert ours[key] == value, key
 
 
+@pytest.mark.parametrize("return_uint8", [False, True])
 @pytest.mark.parametrize("offsets", [None, (0,), (-2, 0, 1)])
-def test_items_are_equal_key_for_key(root, offsets):
+def test_items_are_equal_key_for_key(root, offsets, return_uint8):
     keys = [key for key, feature in meta(root)["features"].items() if feature["dtype"] != "string"]
     keys = [key for key in keys if key not in ("timestamp", "task_index")]  # LeRobot raises on windows of those
     options = {"delta_timestamps": offsets and {key: [n / meta(root)["fps"] for n in offsets] for key in keys}}
     options |= {"episodes": [1], "image_transforms": v2.CenterCrop(32)} if offsets == (0,) else {}
+    options["return_uint8"] = return_uint8
     theirs = LeRobotDataset("local/set", root=root, video_backend="pyav", **options)
     ours = rb.LeRobotStream(root, shuffle=False, **options)
     assert len(ours) == len(theirs)

@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import rlds_bridge as rb
-from support.lerobot_sets import FRONT, WRIST, make
+from support.lerobot_sets import FRONT, WRIST, make, meta
 from support.marked_frames import mark, read_mark, state, task
 from support.toy_data import assert_same, head, write
 
@@ -38,6 +38,17 @@ def test_items_with_windows(root):
         assert item[f"{FRONT}_is_pad"].tolist() == [t < 2, False, t == LENGTHS[e] - 1]
         np.testing.assert_array_equal(item["action"], [-state(e, s) - 1 for s in steps[1:]])
         assert item["task"] == [task(e, steps[2])]
+
+
+def test_return_uint8_gives_video_as_bytes_and_leaves_images_as_floats(root):
+    floats, given = (
+        next(iter(rb.LeRobotStream(root, None, {FRONT: [-0.1, 0]}, return_uint8=flag, batch_size=18)))
+        for flag in (False, True)
+    )
+    for key in (FRONT, WRIST):
+        is_video = meta(root)["features"][key]["dtype"] == "video"
+        assert given[key].dtype == (torch.uint8 if is_video else torch.float32)
+        assert torch.equal(given[key] / 255 if is_video else given[key], floats[key])
 
 
 @pytest.mark.parametrize("context", ["fork", "spawn"])

@@ -7,16 +7,29 @@ import numpy as np
 from rlds_bridge.images.compiling import Floats, Pixels, kernel
 
 
+def to_planes(pixels: Pixels, out: Pixels) -> None:
+    """Write RGB of shape (height, width, 3) to `out` as (3, height, width)."""
+    _split_rgb(np.ascontiguousarray(pixels).reshape(-1), *out.reshape(3, -1))
+
+
 def to_unit_planes(pixels: Pixels, out: Floats) -> None:
     """Write (height, width, channels) to `out` as (channels, height, width) in [0, 1], exactly as torch divides."""
     if len(out) == 3:
-        _split_rgb(np.ascontiguousarray(pixels).reshape(-1), *out.reshape(3, -1))
+        _split_unit_rgb(np.ascontiguousarray(pixels).reshape(-1), *out.reshape(3, -1))
     else:
         np.divide(pixels.transpose(2, 0, 1), np.float32(255), out=out)
 
 
+@kernel
+def _split_rgb(pixels: Pixels, red: Pixels, green: Pixels, blue: Pixels) -> None:
+    for at in range(len(red)):
+        red[at] = pixels[3 * at]
+        green[at] = pixels[3 * at + 1]
+        blue[at] = pixels[3 * at + 2]
+
+
 @functools.partial(kernel, fastmath=False)  # which would multiply by the reciprocal
-def _split_rgb(pixels: Pixels, red: Floats, green: Floats, blue: Floats) -> None:
+def _split_unit_rgb(pixels: Pixels, red: Floats, green: Floats, blue: Floats) -> None:
     for at in range(len(red)):
         red[at] = np.float32(pixels[3 * at]) / np.float32(255)
         green[at] = np.float32(pixels[3 * at + 1]) / np.float32(255)

@@ -12,7 +12,7 @@ from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.schema import ImageSpec, LeafSpec
 from rlds_bridge.formats.mp4.video import decode_run
 from rlds_bridge.images import kernel
-from rlds_bridge.images.planar import to_unit_planes
+from rlds_bridge.images.planar import to_planes, to_unit_planes
 from rlds_bridge.images.resize import resize_depth, resize_into
 from rlds_bridge.pipeline.fetch import Packets
 from rlds_bridge.pipeline.image_requests import Encoding, ImageOutput, ImageStore, IndexedVideo, PixelFormat
@@ -88,12 +88,14 @@ def _depth_pixels(image: StoredImage, spec: LeafSpec, *, unit_range: bool) -> ND
     return np.atleast_3d(depth)[..., 0].astype(np.float32)
 
 
-def _write_planes(out: NDArray[np.float32], pixels: NDArray[Any], *, is_depth: bool) -> None:
+def _write_planes(out: NDArray[Any], pixels: NDArray[Any], *, is_depth: bool) -> None:
     channels, height, width = out.shape
     if pixels.shape != (height, width, channels):
         raise DataError(f"an image has shape {pixels.shape}, where the metadata says {(height, width, channels)}")
     if is_depth:
         out[0] = pixels[..., 0] * np.float32(1000 if pixels.dtype.kind == "f" else 1)  # floats are in metres
+    elif out.dtype == np.uint8:
+        to_planes(pixels, out)
     else:
         to_unit_planes(pixels, out)
 

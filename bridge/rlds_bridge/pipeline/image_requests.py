@@ -72,6 +72,8 @@ class PixelFormat(enum.Enum):
     """The same, with integer images scaled to 0..1."""
     PLANES = enum.auto()
     """float32 (channels, height, width) from 0 to 1, at the stored size."""
+    UINT8_PLANES = enum.auto()
+    """uint8 (channels, height, width), at the stored size."""
     DEPTH_PLANE = enum.auto()
     """float32 (1, height, width) in millimetres, at the stored size."""
 
@@ -99,7 +101,7 @@ class ImageOutput:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.uint8 if self.format is PixelFormat.RGB else np.float32)
+        return np.dtype(np.uint8 if self.format in (PixelFormat.RGB, PixelFormat.UINT8_PLANES) else np.float32)
 
     def array_shape(self, target: BatchField, samples: int) -> tuple[int, ...]:
         """The shape of a target's array in a batch."""

@@ -31,6 +31,7 @@ class LeRobotRequest:
     seed: int
     exclude: PathLike | None
     skip_bad: bool
+    return_uint8: bool
 
 
 def open_lerobot(
@@ -48,7 +49,7 @@ def open_lerobot(
         )
     (listed,) = read_exclusions(request.exclude, [reader])
     policy = BadDataPolicy(request.skip_bad, listed | _unwanted(reader, wanted))
-    samples = LeRobotSamples(reader, policy, request.delta_timestamps)
+    samples = LeRobotSamples(reader, policy, request.delta_timestamps, return_uint8=request.return_uint8)
     order = Order([samples.lengths], int(request.seed))
     stream = Stream(
         Ordering(order, np.ones(1), blocks, shuffled=request.shuffle, endless=False),

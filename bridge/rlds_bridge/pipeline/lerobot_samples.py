@@ -40,12 +40,18 @@ class LeRobotSamples:
     """The `SampleSource` of one LeRobot dataset, whose index it loads."""
 
     def __init__(
-        self, reader: LeRobotReader, policy: BadDataPolicy, delta_timestamps: Mapping[str, Sequence[float]]
+        self,
+        reader: LeRobotReader,
+        policy: BadDataPolicy,
+        delta_timestamps: Mapping[str, Sequence[float]],
+        *,
+        return_uint8: bool,
     ) -> None:
         self.features = {**reader.description.features, "task": Feature("task", "string")}
         self._offsets = {
             key: _frame_offsets(key, seconds, list(self.features), reader) for key, seconds in delta_timestamps.items()
         }
+        self._return_uint8 = return_uint8
         self._path = str(reader.path)
         self._index = load_index(reader, StoredColumns(paths(self.features)), policy)
         if faults := self._index.faults:
@@ -106,7 +112,12 @@ class LeRobotSamples:
         count = len(self._offsets[camera.name]) if camera.name in self._offsets else None
         if count == 1 and camera.dtype == "video":
             count = None  # LeRobot drops the axis there
-        pixel_format = PixelFormat.DEPTH_PLANE if camera.depth_unit else PixelFormat.PLANES
+        if camera.depth_unit:
+            pixel_format = PixelFormat.DEPTH_PLANE
+        elif self._return_uint8 and camera.dtype == "video":
+            pixel_format = PixelFormat.UINT8_PLANES
+        else:
+            pixel_format = PixelFormat.PLANES
         return ImageOutput(camera.name, pixel_format, (channels, height, width), (BatchField((camera.name,), count),))
 
     def _texts(self, feature: Feature, episodes: IntArray, steps: IntArray) -> NDArray[np.object_]:

@@ -31,6 +31,8 @@ class LeRobotStream(ResumableDataset, IterableDataset[Any]):
         shuffle: Whether the order is shuffled, anew in each epoch.
         seed: Decides the order and the draws of `image_transforms`.
         image_transforms: Called on each colour camera's tensor. torch's generator is seeded for the item.
+        return_uint8: Give colour video as uint8, and not as floats from 0 to 1. As in LeRobot, cameras that are
+            stored as images, and depth, stay floats.
         batch_size: Yield whole batches, built in place; give the `DataLoader` `batch_size=None`.
         exclude: The list of bad episodes that `rlds-bridge verify` wrote.
         skip_bad: Believe the files where the metadata disagrees, and leave damaged episodes out.
@@ -48,6 +50,7 @@ class LeRobotStream(ResumableDataset, IterableDataset[Any]):
         seed: int = 0,
         *,
         image_transforms: Callable[[torch.Tensor], torch.Tensor] | None = None,
+        return_uint8: bool = False,
         batch_size: int | None = None,
         exclude: PathLike | None = None,
         skip_bad: bool = False,
@@ -63,7 +66,7 @@ class LeRobotStream(ResumableDataset, IterableDataset[Any]):
         if image_transforms is not None and not callable(image_transforms):
             raise ConfigError("image_transforms must be callable.")
         ranks = given_ranks(rank, world_size)
-        request = LeRobotRequest(root, episodes, delta_timestamps or {}, shuffle, seed, exclude, skip_bad)
+        request = LeRobotRequest(root, episodes, delta_timestamps or {}, shuffle, seed, exclude, skip_bad, return_uint8)
         stream, cameras = open_lerobot(request, ranks or detect_ranks(), blocks, disk_cache)
         transform = _ImageTransform(image_transforms, cameras, int(seed)) if image_transforms else None
         stream = replace(stream, transform=transform, batch_size=batch_size)
