@@ -6,6 +6,8 @@ import shutil
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -17,35 +19,87 @@ BATCH = 16
 WORKERS = 2
 
 
-def stream(root: str, kind: str) -> float:
-    """Items a second over one whole shuffled pass after its first batch, with two frames from each camera."""
-    from torch.utils.data import DataLoader
-
+def windows(root: str) -> dict[str, list[float]]:
+    """The `delta_timestamps` that give two frames from each camera."""
     from rlds_bridge.formats.registry import open_checked
 
     folder: Any = open_checked(root)
     cameras = [name for name, feature in folder.description.features.items() if feature.is_camera]
-    deltas = {name: [-1 / folder.rate, 0] for name in cameras}
+    return {name: [-1 / folder.rate, 0] for name in cameras}
+
+
+def second_pass(one_pass: Callable[[], int]) -> dict[str, float]:
+    """Items a second, and CPU milliseconds an item, once a first pass has started all workers and decoders."""
+    import psutil
+
+    def cpu_seconds() -> float:
+        this = psutil.Process()
+        return sum(sum(process.cpu_times()[:2]) for process in [this, *this.children(recursive=True)])
+
+    one_pass()
+    cpu = cpu_seconds()
+    start = time.perf_counter()
+    count = one_pass()
+    return {"rate": count / (time.perf_counter() - start), "cpu": (cpu_seconds() - cpu) / count * 1000}
+
+
+def stream(root: str, kind: str) -> dict[str, float]:
+    """The speed of a whole shuffled pass that gives uint8."""
+    from torch.utils.data import DataLoader
+
+    deltas = windows(root)
+    options: dict[str, Any] = {"delta_timestamps": deltas, "return_uint8": True}
+    workers: dict[str, Any] = {"num_workers": WORKERS, "persistent_workers": True}
     if kind in ("pyav", "torchcodec"):
         from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
-        order = [int(item["index"]) for item in rb.LeRobotStream(root)]
-        theirs = LeRobotDataset("local/set", root=root, delta_timestamps=deltas, video_backend=kind)
-        loader: Any = DataLoader(theirs, BATCH, sampler=order, num_workers=WORKERS)
+        theirs = LeRobotDataset("local/set", root=root, video_backend=kind, **options)
+        loader: Any = DataLoader(theirs, BATCH, shuffle=True, **workers)
     elif kind == "collated":
-        loader = DataLoader(rb.LeRobotStream(root, delta_timestamps=deltas), BATCH, num_workers=WORKERS)
+        loader = DataLoader(rb.LeRobotStream(root, **options), BATCH, **workers)
     else:
-        ours = rb.LeRobotStream(root, delta_timestamps=deltas, batch_size=BATCH)
-        loader = DataLoader(ours, None, num_workers=WORKERS * (kind == "batched"))
-    batches = iter(loader)
-    count = 0
-    next(batches)
-    start = time.perf_counter()
-    for batch in batches:
-        count += len(batch["index"])
-        for name in cameras:
-            batch[name].numpy().reshape(-1)[::1024].sum()  # shared memory is mapped only when touched
-    return count / (time.perf_counter() - start)
+        ours = rb.LeRobotStream(root, batch_size=BATCH, **options)
+        loader = DataLoader(ours, None, **workers) if kind == "batched" else DataLoader(ours, None)
+
+    def one_pass() -> int:
+        count = 0
+        for batch in loader:
+            count += len(batch["index"])
+            for name in deltas:
+                batch[name].numpy().reshape(-1)[::4096].sum()  # shared memory is mapped only when touched
+        return count
+
+    return second_pass(one_pass)
+
+
+def floor(root: str) -> dict[str, float]:
+    """The speed of the video decoder alone, on the packets that a pass needs, in as many processes as workers."""
+    videos = sorted(Path(root).glob("videos/*/*/*.mp4"))
+    items = len(rb.LeRobotStream(root))
+    with ProcessPoolExecutor(WORKERS) as pool:
+
+        def one_pass() -> int:
+            list(pool.map(decode_share, [videos] * WORKERS, range(WORKERS)))
+            return items
+
+        return second_pass(one_pass)
+
+
+def decode_share(videos: list[Path], worker: int) -> None:
+    """Decode what one worker's items need: from a keyframe to the item's frame. No colours are converted."""
+    import av
+
+    for path in videos:
+        with av.open(path) as container:
+            packets = [packet for packet in container.demux(video=0) if packet.size]
+            decoder = container.streams.video[0].codec_context
+            decoder.thread_count = 1
+            for last in range(len(packets) * worker // WORKERS, len(packets) * (worker + 1) // WORKERS):
+                first = max(last - 1, 0)
+                while not packets[first].is_keyframe:
+                    first -= 1
+                for packet in packets[first : last + 1]:
+                    decoder.decode(packet)
 
 
 def merge(roots: list[str], output: str, theirs: bool) -> dict[str, float]:
@@ -75,16 +129,21 @@ def streaming(root: Path, rounds: int) -> None:
         "torchcodec": "LeRobotDataset, TorchCodec, 2 workers",
         "collated": "LeRobotStream, default collate, 2 workers",
         "batched": "LeRobotStream, whole batches, 2 workers",
-        "threads": "LeRobotStream, whole batches, threads",
+        "default": "LeRobotStream, whole batches, no workers",
+        "floor": "Floor: the video decoder alone, 2 processes",
     }
-    runs = [{kind: measure("lerobot_data.py", "stream", root=root, kind=kind) for kind in kinds} for _ in range(rounds)]
-    rates = {kind: median(run[kind] for run in runs) for kind in kinds}
+
+    def run(kind: str) -> Any:
+        if kind == "floor":
+            return measure("lerobot_data.py", "floor", root=root)
+        return measure("lerobot_data.py", "stream", root=root, kind=kind)
+
+    runs = [{kind: run(kind) for kind in kinds} for _ in range(rounds)]
+    rates = {kind: median(run[kind]["rate"] for run in runs) for kind in kinds}
+    best = max(rates["pyav"], rates["torchcodec"])
     for kind, label in kinds.items():
-        row(
-            label,
-            f"{rates[kind]:.0f} items/s",
-            f"{rates[kind] / max(rates['pyav'], rates['torchcodec']):.2f}x LeRobot's best",
-        )
+        cpu = median(run[kind]["cpu"] for run in runs)
+        row(label, f"{rates[kind]:.0f} items/s", f"{rates[kind] / best:.2f}x LeRobot's best; {cpu:.2f} ms of CPU an item")
 
 
 def merging(root: Path, scratch: Path, rounds: int) -> None:
