@@ -143,7 +143,11 @@ def streaming(root: Path, rounds: int) -> None:
     best = max(rates["pyav"], rates["torchcodec"])
     for kind, label in kinds.items():
         cpu = median(run[kind]["cpu"] for run in runs)
-        row(label, f"{rates[kind]:.0f} items/s", f"{rates[kind] / best:.2f}x LeRobot's best; {cpu:.2f} ms of CPU an item")
+        row(
+            label,
+            f"{rates[kind]:.0f} items/s",
+            f"{rates[kind] / best:.2f}x LeRobot's best; {cpu:.2f} ms of CPU an item",
+        )
 
 
 def merging(root: Path, scratch: Path, rounds: int) -> None:

@@ -23,7 +23,8 @@ _PNG_WIDTH = slice(16, 20)  # the fields of the header chunk, which comes first
 _PNG_HEIGHT = slice(20, 24)
 _PNG_BIT_DEPTH = slice(24, 25)
 _PNG_COLOUR_TYPE = slice(25, 26)
-_IMAGE_ERRORS = (OSError, ValueError, SyntaxError, LookupError, Image.DecompressionBombError)
+IMAGE_ERRORS = (OSError, ValueError, SyntaxError, LookupError, Image.DecompressionBombError)
+"""What the image libraries raise for bytes that do not decode."""
 PILLOW_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _DEEP_FORMATS = {1: "gray16be", 2: "ya16be", 3: "rgb48be", 4: "rgba64be"}
 
@@ -59,6 +60,11 @@ def is_image(data: bytes) -> bool:
     return data.startswith((_JPEG, _PNG))
 
 
+def is_jpeg(data: bytes) -> bool:
+    """Whether these bytes start as a JPEG does."""
+    return data.startswith(_JPEG)
+
+
 def is_tiff(data: bytes) -> bool:
     """Whether these bytes start as a TIFF does, the format of LeRobot's depth images."""
     return data.startswith((b"II*\0", b"MM\0*"))
@@ -85,7 +91,7 @@ def decode_image(data: bytes, channels: int | None, *, deep: bool = False) -> ND
                 limits.check_pixels(image.height, image.width)
                 mode = PILLOW_MODES[channels or (3 if image.mode == "P" else len(image.getbands()))]
                 pixels = np.atleast_3d(np.array(image if image.mode == mode else image.convert(mode)))
-    except _IMAGE_ERRORS as error:
+    except IMAGE_ERRORS as error:
         raise DataError(f"the {len(data)} stored bytes are not a whole JPEG or PNG ({error})") from None
     return pixels.astype(np.uint16) * np.uint16(257) if deep else pixels
 
@@ -93,8 +99,12 @@ def decode_image(data: bytes, channels: int | None, *, deep: bool = False) -> ND
 def decode_jpeg(data: bytes, colorspace: str) -> NDArray[np.uint8]:
     """A JPEG's pixels, in one of simplejpeg's colour spaces."""
     limits.check_pixels(*simplejpeg.decode_jpeg_header(data, strict=False)[:2])
-    # The fast DCT is TensorFlow's default. Like it, forgive stray bytes but not a missing end.
-    return simplejpeg.decode_jpeg(data, colorspace, fastdct=True, strict=not data.endswith(_JPEG_END))
+    return simplejpeg.decode_jpeg(data, colorspace, fastdct=True, strict=lacks_jpeg_end(data))  # as TensorFlow does
+
+
+def lacks_jpeg_end(data: bytes) -> bool:
+    """Whether a JPEG must be decoded strictly. TensorFlow forgives stray bytes, but not a missing end."""
+    return not data.endswith(_JPEG_END)
 
 
 def _decode_tiff(data: bytes, dtype: str) -> NDArray[Any]:
@@ -102,7 +112,7 @@ def _decode_tiff(data: bytes, dtype: str) -> NDArray[Any]:
         with Image.open(io.BytesIO(data), formats=("TIFF",)) as image:
             limits.check_pixels(*image.size)
             return np.atleast_3d(np.array(image)).astype(dtype, casting="safe")
-    except (*_IMAGE_ERRORS, TypeError) as error:
+    except (*IMAGE_ERRORS, TypeError) as error:
         raise DataError(f"the {len(data)} stored bytes are not a whole TIFF of {dtype} ({error})") from None
 
 

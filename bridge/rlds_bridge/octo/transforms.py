@@ -74,8 +74,12 @@ def frame_options(
     image_dropout_prob: float = 0.0,
     image_dropout_keep_key: str | None = None,
     num_parallel_calls: int | None = None,
+    reduced_decode: bool = False,
 ) -> dict[str, Any]:
-    """The keywords of `Pipeline` that `frame_transform_kwargs` stands for, given the names of the views."""
+    """The keywords of `Pipeline` that `frame_transform_kwargs` stands for, given the names of the views.
+
+    `reduced_decode` is not one of Octo's. It is given to each colour `Camera`.
+    """
 
     def size(sizes: Any, view: str) -> Any:
         return sizes.get(view) if hasattr(sizes, "get") else sizes
@@ -88,7 +92,10 @@ def frame_options(
 
     keep = image_dropout_keep_key and image_dropout_keep_key.removeprefix("image_")
     return {
-        "cameras": [Camera(view, size(resize_size, view), augmentations(view)) for view in cameras],
+        "cameras": [
+            Camera(view, size(resize_size, view), augmentations(view), reduced_decode=reduced_decode)
+            for view in cameras
+        ],
         "depth": [Camera(view, size(depth_resize_size, view)) for view in depth],
         "image_dropout": ImageDropout(image_dropout_prob, keep) if image_dropout_prob else None,
     }

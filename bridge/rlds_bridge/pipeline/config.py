@@ -122,8 +122,13 @@ class Camera:
     """Applied in this order, after resizing, in training only. Each is a built-in augmentation or any
     `f(images, rng)`, which gets one sample's window and goal as uint8 (N, H, W, 3) and returns that shape and type.
     `rng` is a NumPy `Generator` keyed by the seed and the sample's number."""
+    reduced_decode: bool = field(default=False, kw_only=True)
+    """Decode a JPEG at a half, a quarter or an eighth of its size, where that divides both of its sides and leaves at
+    least `size`. It is faster, and the pixels differ slightly from TensorFlow's and from `resize_image`'s."""
 
     def __post_init__(self) -> None:
+        if not isinstance(self.reduced_decode, bool):
+            raise ConfigError(f"Camera.reduced_decode is True or False; found {self.reduced_decode!r}.")
         if self.size is not None:
             check_size(self.size)
             object.__setattr__(self, "size", tuple(map(int, self.size)))
@@ -306,6 +311,8 @@ class Pipeline:
                 raise ConfigError(f"Pipeline.{name} names a view twice: {views}.")
         if any(camera.augment for camera in self.depth):
             raise ConfigError("Depth takes no augmentations.")
+        if any(camera.reduced_decode for camera in self.depth):
+            raise ConfigError("reduced_decode is for colour cameras. Leave it out for depth.")
 
     def _check_options(self) -> None:
         _check_type("goal", self.goal, Goal)

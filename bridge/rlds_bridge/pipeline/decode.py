@@ -1,6 +1,7 @@
 """The decode stage: from stored bytes to resized and augmented pixels, written straight into the batch."""
 
 import importlib
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,14 +12,26 @@ from rlds_bridge.core import codecs
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.schema import ImageSpec, LeafSpec
 from rlds_bridge.formats.mp4.video import decode_run
-from rlds_bridge.images import kernel
-from rlds_bridge.images.planar import to_planes, to_unit_planes
+from rlds_bridge.images import jpeg, kernel, png
+from rlds_bridge.images.compiling import Pixels
+from rlds_bridge.images.planar import swap_red_and_blue, to_planes, to_unit_planes
 from rlds_bridge.images.resize import resize_depth, resize_into
 from rlds_bridge.pipeline.fetch import Packets
 from rlds_bridge.pipeline.image_requests import Encoding, ImageOutput, ImageStore, IndexedVideo, PixelFormat
 
 StoredImage = bytes | NDArray[Any]
 """An encoded image, or the pixels of a video's frame."""
+_SCRATCH_BYTES = 3840 * 2160 * 3  # only the pages that an image has touched take up memory
+
+
+class _Scratch(threading.local):
+    """The memory that a thread decodes into. Reusing it keeps it in the processor's cache."""
+
+    def __init__(self) -> None:
+        self.memory = np.empty(_SCRATCH_BYTES, np.uint8)
+
+
+_scratch = _Scratch()
 
 
 def stored_images(fetched: list[bytes] | Packets) -> Sequence[StoredImage]:
@@ -32,13 +45,22 @@ def stored_images(fetched: list[bytes] | Packets) -> Sequence[StoredImage]:
         raise error.at(video.path) from None
 
 
-def decode_pixels(image: StoredImage, encoding: Encoding, output: ImageOutput) -> NDArray[Any]:
-    """One image's pixels at their stored size. Raises `DataError` if it is damaged."""
+def decode_pixels(image: StoredImage, encoding: Encoding, output: ImageOutput, out: NDArray[Any]) -> NDArray[Any]:
+    """One image's pixels before resizing. Raises `DataError` if it is damaged.
+
+    They are in `out`, their place in the batch, if nothing is left to do. Otherwise they may be in memory that this
+    thread's next call overwrites.
+    """
     if output.format is PixelFormat.RGB:
-        return _rgb_pixels(image, encoding)
+        return _rgb_pixels(image, encoding, output, out)
+    spec = encoding.spec
     if output.format in (PixelFormat.DEPTH, PixelFormat.UNIT_DEPTH):
-        return _depth_pixels(image, encoding.spec, unit_range=output.format is PixelFormat.UNIT_DEPTH)
-    return codecs.decode(encoding.spec, image) if isinstance(image, bytes) else image
+        return _depth_pixels(image, spec, unit_range=output.format is PixelFormat.UNIT_DEPTH)
+    if not isinstance(image, bytes):
+        return image
+    if isinstance(spec, ImageSpec) and spec.dtype == "uint8" and spec.shape[2] == 3:
+        return _decode_rgb(image, _scratch.memory)
+    return codecs.decode(spec, image)
 
 
 def write_pixels(out: NDArray[Any], pixels: NDArray[Any], output: ImageOutput, parameters: NDArray[np.float32]) -> None:
@@ -51,16 +73,36 @@ def write_pixels(out: NDArray[Any], pixels: NDArray[Any], output: ImageOutput, p
         _write_planes(out, pixels, is_depth=output.format is PixelFormat.DEPTH_PLANE)
 
 
-def _rgb_pixels(image: StoredImage, encoding: Encoding) -> NDArray[np.uint8]:
+def _rgb_pixels(image: StoredImage, encoding: Encoding, output: ImageOutput, out: Pixels) -> Pixels:
     if not isinstance(image, bytes):
-        pixels = np.ascontiguousarray(image)
-    elif isinstance(encoding.spec, ImageSpec):
-        pixels = codecs.decode_image(image, 3)
+        pixels = _checked_rgb(np.ascontiguousarray(image))
+    elif not isinstance(encoding.spec, ImageSpec):
+        pixels = _checked_rgb(codecs.decode(encoding.spec, image))
+    elif encoding.spec.shape == out.shape and not len(output.augmentations) and not encoding.bgr:
+        return _decode_in_place(image, out)
     else:
-        pixels = codecs.decode(encoding.spec, image)
+        pixels = _decode_rgb(image, _scratch.memory, out.shape[:2] if output.reduced_decode else None)
+    return swap_red_and_blue(pixels) if encoding.bgr else pixels
+
+
+def _decode_in_place(data: bytes, out: Pixels) -> Pixels:
+    """`out` with the image in it. An image of another size than its schema says gets memory of its own."""
+    pixels = _decode_rgb(data, out.reshape(-1))
+    if pixels.shape == out.shape and np.may_share_memory(pixels, out):
+        return out
+    return pixels.copy()
+
+
+def _decode_rgb(data: bytes, memory: Pixels, least_size: tuple[int, ...] | None = None) -> Pixels:
+    """An encoded image as RGB, which is in `memory` if it fits there and is of a common kind."""
+    pixels = jpeg.decode_into(data, memory, least_size) if codecs.is_jpeg(data) else png.decode_into(data, memory)
+    return _checked_rgb(codecs.decode_image(data, 3)) if pixels is None else pixels
+
+
+def _checked_rgb(pixels: NDArray[Any]) -> Pixels:
     if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,) or not pixels.size:  # the kernels check no bounds
         raise DataError(f"expected uint8 colour, found {pixels.dtype} {pixels.shape}")
-    return pixels.take([2, 1, 0], axis=2) if encoding.bgr else pixels
+    return pixels
 
 
 def _write_rgb(
@@ -104,5 +146,11 @@ def warm_up(store: ImageStore) -> None:
     """Load the kernels and decoders now, so that processes forked afterwards share them."""
     pixels = np.zeros((2, 2, 3), np.uint8)
     _write_rgb(np.empty((1, 1, 3), np.uint8), pixels, np.array([kernel.HUE]), np.zeros((1, 4), np.float32))
+    if any(encoding.bgr for encoding in store.encodings):
+        swap_red_and_blue(pixels)
+    if any(isinstance(spec, ImageSpec) and spec.format != "jpeg" for spec, _ in store.encodings):
+        png.decode_into(codecs.encode(ImageSpec(pixels.shape, format="png"), pixels), _scratch.memory)
     if any(isinstance(file, IndexedVideo) for file in store.files):
+        to_planes(pixels, np.empty((3, 2, 2), np.uint8))
+        to_unit_planes(pixels, np.empty((3, 2, 2), np.float32))
         importlib.import_module("rlds_bridge.formats.mp4.decoding")

@@ -98,6 +98,8 @@ class ImageOutput:
     """A sample's refs fill these in order, such as the window and then the goal."""
     augmentations: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     """The kernel's codes of the built-in steps that are applied while decoding."""
+    reduced_decode: bool = False
+    """Whether a JPEG may be decoded at a fraction of its size, as long as that is no smaller than `shape`."""
 
     @property
     def dtype(self) -> np.dtype[Any]:

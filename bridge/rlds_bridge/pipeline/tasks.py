@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.pipeline.backend import ImageArrays
 from rlds_bridge.pipeline.decode import decode_pixels, stored_images, write_pixels
-from rlds_bridge.pipeline.fetch import Fetcher
-from rlds_bridge.pipeline.image_requests import BLANK, BadImage, ImageRef, ImageRequest
+from rlds_bridge.pipeline.fetch import Fetcher, Packets
+from rlds_bridge.pipeline.image_requests import BLANK, BadImage, ImageRef, ImageRequest, ImageStore
 from rlds_bridge.pipeline.timings import Counter, Stopwatch
 
 SAMPLES_PER_TASK = 4  # milliseconds of work, yet every batch is shared out
 TASKS_AHEAD = 4
 """How many tasks wait for each thread or process."""
+_ROWS_FETCHED_TOGETHER = 8  # a decoder evicts Python's code from the caches, so fetching between images is slower
 
 
 class TaskResult(NamedTuple):
@@ -38,11 +39,17 @@ def load_images(
     """Fetch and decode all the images of some samples of a batch."""
     result = TaskResult([], [0.0] * len(Counter))
     for number, (request, targets) in enumerate(zip(requests, arrays, strict=True)):
-        for row in rows:
-            outs = [array[row, slot] for array in targets for slot in range(array.shape[1])]
-            for slot, error in _load_camera(fetcher, request, row, outs, result.seconds).items():
-                outs[slot].fill(0)
-                result.bad_images.append(BadImage(number, row, slot, error))
+        places = [(array, slot) for array in targets for slot in range(array.shape[1])]
+        for first in range(0, len(rows), _ROWS_FETCHED_TOGETHER):
+            start = perf_counter()
+            group = rows[first : first + _ROWS_FETCHED_TOGETHER]
+            fetched_rows = [_fetch_row(fetcher, request, row) for row in group]
+            _lap(result.seconds, Counter.FETCH, start)
+            for row, fetched in zip(group, fetched_rows, strict=True):
+                outs = [array[row, slot] for array, slot in places]
+                for slot, error in _decode_row(fetched, fetcher.store, request, row, outs, result.seconds).items():
+                    outs[slot].fill(0)
+                    result.bad_images.append(BadImage(number, row, slot, error))
     return result
 
 
@@ -55,31 +62,56 @@ def gather(results: Iterable[TaskResult], stopwatch: Stopwatch) -> list[BadImage
     return sorted(bad_images, key=lambda bad: bad.row)
 
 
-def _load_camera(
-    fetcher: Fetcher, request: ImageRequest, row: int, outs: list[NDArray[Any]], seconds: list[float]
-) -> dict[int, DataError]:
-    """Fill `outs` with one camera's images of one sample, and give the errors by slot."""
-    slots_of: dict[ImageRef, list[int]] = {}  # an image may come twice, as in a window before the episode's start
+class _FetchedRow(NamedTuple):
+    """One camera's stored images of one sample."""
+
+    blank_slots: list[int]
+    slots_of: dict[ImageRef, list[int]]
+    """An image may come twice, as in a window before the episode's start."""
+    stored: list[bytes] | Packets | DataError
+
+
+def _fetch_row(fetcher: Fetcher, request: ImageRequest, row: int) -> _FetchedRow:
+    blank_slots = []
+    slots_of: dict[ImageRef, list[int]] = {}
     for slot, ref in enumerate(map(ImageRef._make, request.refs[row].tolist())):
         if ref.file == BLANK:
-            outs[slot].fill(0)
+            blank_slots.append(slot)
         else:
             slots_of.setdefault(ref, []).append(slot)
-    if not slots_of:
-        return {}
+    try:
+        stored = fetcher.fetch(list(slots_of), tuple(request.extents[row].tolist())) if slots_of else []
+    except DataError as error:
+        return _FetchedRow(blank_slots, slots_of, error)
+    return _FetchedRow(blank_slots, slots_of, stored)
+
+
+def _decode_row(
+    fetched: _FetchedRow,
+    store: ImageStore,
+    request: ImageRequest,
+    row: int,
+    outs: list[NDArray[Any]],
+    seconds: list[float],
+) -> dict[int, DataError]:
+    """Fill `outs` with one camera's images of one sample, and give the errors by slot."""
+    for slot in fetched.blank_slots:
+        outs[slot].fill(0)
     clock = perf_counter()
     try:
-        fetched = fetcher.fetch(list(slots_of), tuple(request.extents[row].tolist()))
-        clock = _lap(seconds, Counter.FETCH, clock)
-        images = stored_images(fetched)
+        if isinstance(fetched.stored, DataError):
+            raise fetched.stored
+        images = stored_images(fetched.stored)
     except DataError as error:
-        return {slot: error for slots in slots_of.values() for slot in slots}
+        return {slot: error for slots in fetched.slots_of.values() for slot in slots}
     errors: dict[int, DataError] = {}
-    for (ref, (first, *repeats)), image in zip(slots_of.items(), images, strict=True):
+    output = request.output
+    parameters = request.parameters[row]
+    for (ref, (first, *repeats)), image in zip(fetched.slots_of.items(), images, strict=True):
         try:
-            pixels = decode_pixels(image, fetcher.store.encodings[ref.encoding], request.output)
+            pixels = decode_pixels(image, store.encodings[ref.encoding], output, outs[first])
             clock = _lap(seconds, Counter.DECODE, clock)
-            write_pixels(outs[first], pixels, request.output, request.parameters[row])
+            write_pixels(outs[first], pixels, output, parameters)
             clock = _lap(seconds, Counter.AUGMENT, clock)
         except DataError as error:
             errors |= dict.fromkeys([first, *repeats], error)

@@ -10,6 +10,7 @@ from typing import Any
 
 import av
 import cachetools
+import numpy as np
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
@@ -50,12 +51,23 @@ def decode(
             for frame in _frames(decoder.context, packets):
                 if frame.pts in left:
                     left.remove(frame.pts)
-                    yield frame.pts, decoder.converter.reformat(frame, format=pixel_format, **ONE_THREAD).to_ndarray()
+                    yield (
+                        frame.pts,
+                        _pixels(decoder.converter.reformat(frame, format=pixel_format, **ONE_THREAD), pixel_format),
+                    )
                 if not left:
                     return
     except av.FFmpegError as error:
         raise DataError(f"frame {min(left)} does not decode ({error.strerror})") from None
     raise DataError(f"frame {min(left)} does not decode")
+
+
+def _pixels(frame: Any, pixel_format: str) -> NDArray[Any]:
+    """A view of a converted frame. For RGB this takes a third of the time of `to_ndarray`."""
+    if pixel_format != "rgb24":
+        return frame.to_ndarray()
+    (plane,) = frame.planes
+    return np.ndarray((frame.height, frame.width, 3), np.uint8, plane, strides=(plane.line_size, 3, 1))
 
 
 def _frames(context: Any, packets: Iterable[tuple[int, bytes]]) -> Iterator[Any]:
