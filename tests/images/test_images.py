@@ -1,3 +1,8 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import av
 import numpy as np
 import pytest
@@ -101,6 +106,44 @@ def test_tiny_images(shape):
     picture = np.full(shape, (200, 30, 90), np.uint8)
     assert augmentation_error(picture, STRONG[:7], np.full((7, 4, 1), 0.4)).max() <= 1
     assert (rb.resize_image([picture], (3, 2)) == (200, 30, 90)).all()
+
+
+@pytest.mark.parametrize("factor", [0, 0.01, 1, 1.99, 2, 7.3, 100, 300, 1e5])
+@pytest.mark.parametrize("step", [rb.RandomContrast, rb.RandomSaturation])
+def test_extreme_factors(step, factor):
+    picture = np.random.default_rng(0).integers(0, 256, (32, 64, 3), np.uint8)
+    assert augmentation_error(picture, [step(factor, factor)], np.zeros((1, 4, 1))).max() <= 1
+
+
+@pytest.mark.parametrize("draw", [0, 0.3, 0.999])
+@pytest.mark.parametrize("step", [rb.RandomBrightness(3), rb.RandomResizedCrop((0.001, 0.01))], ids=["bright", "zoom"])
+def test_extreme_brightness_and_zoom(picture, step, draw):
+    assert augmentation_error(picture, [step], np.full((1, 4, 1), draw)).max() <= 1
+
+
+@pytest.mark.parametrize("twelfths", range(13))
+def test_hue_all_round_the_colour_cube(twelfths):
+    levels = [0, 1, 2, 17, 100, 127, 128, 129, 200, 253, 254, 255]
+    cube = np.stack(np.meshgrid(levels, levels, levels), axis=-1).reshape(12, -1, 3).astype(np.uint8)
+    assert augmentation_error(cube, [rb.RandomHue(0.5)], np.full((1, 4, 1), twelfths / 12)).max() <= 1
+
+
+@settings(max_examples=60)
+@given(st.tuples(*[st.integers(1, 70)] * 4))
+def test_odd_sizes(sides):
+    picture = np.random.default_rng(0).choice(np.array([0, 90, 255], np.uint8), (*sides[:2], 3))
+    expected = tf.image.resize(picture, sides[2:], "lanczos3", antialias=True).numpy().round().clip(0, 255)
+    assert error(rb.resize_image(picture, sides[2:]), expected).max() <= 1
+    for step in STRONG[:5]:
+        assert augmentation_error(picture, [step], np.full((1, 4, 1), 0.7)).max() <= 1
+
+
+def test_kernels_stay_inside_their_arrays_and_agree_on_every_processor(tmp_path):
+    def checksum(**environment):
+        command = [sys.executable, Path(__file__).with_name("fenced_kernels.py")]
+        return int(subprocess.run(command, env=os.environ | environment, stdout=subprocess.PIPE, check=True).stdout)
+
+    assert checksum() == checksum(NUMBA_CPU_NAME="generic", NUMBA_CACHE_DIR=str(tmp_path))
 
 
 def test_draws_span_the_given_ranges():

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rlds_bridge.core.errors import ConfigError
-from rlds_bridge.images.compiling import Floats, Indices, Pixels, helper, kernel
-from rlds_bridge.images.simd import add_weighted, black, store
+from rlds_bridge.images.compiling import Floats, Indices, Pixels
+from rlds_bridge.images.lanczos import PairedTaps, paired_taps, resample
 
 _TRIANGLE = 1  # the filters, by their radius
 _LANCZOS = 3
@@ -43,9 +43,9 @@ def resize_into(image: Pixels, out: Pixels) -> None:
     """Resize one contiguous RGB image to the size of `out`."""
     height, width, _ = image.shape
     new_height, new_width, _ = out.shape
-    rows = _taps(height, new_height, _LANCZOS)
+    rows = _row_taps(height, new_height)
     columns = _taps(width, new_width, _LANCZOS)
-    _resize(image.reshape(height, -1), out.reshape(new_height, -1), *rows, *columns)
+    resample(image.reshape(height, -1), out.reshape(new_height, -1), *rows, *columns)
 
 
 def resize_depth(depth: Floats, size: tuple[int, ...]) -> Floats:
@@ -77,69 +77,6 @@ def _taps(length: int, new_length: int, radius: int) -> tuple[Indices, Floats]:
     return starts, (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
-@kernel
-def _resize(
-    image: Pixels, out: Pixels, tops: Indices, row_weights: Floats, lefts: Indices, column_weights: Floats
-) -> None:
-    # Four output rows at a time, so that each horizontal weight is loaded once for all four.
-    blends = np.zeros((4, image.shape[1] + 1), np.float32)
-    lines = np.empty((4, out.shape[1] + 1), np.float32)
-    for first in range(0, len(out), 4):
-        count = min(4, len(out) - first)
-        for k in range(count):
-            _blend_rows(image, tops[first + k], row_weights[first + k], blends[k])
-        _blend_columns(blends, lefts, column_weights, lines)
-        for k in range(count):
-            _round(lines[k], out[first + k])
-
-
-@helper
-def _blend_rows(image: Pixels, top: int, weights: Floats, blend: Floats) -> None:
-    """The vertical pass: `blend` becomes the weighted sum of the rows from `top` on."""
-    for i in range(len(blend)):
-        blend[i] = 0
-    # Four taps at a time: reading and writing `blend` costs more than the arithmetic.
-    whole = len(weights) // 4 * 4
-    for tap in range(0, whole, 4):
-        a = image[top + tap]
-        b = image[top + tap + 1]
-        c = image[top + tap + 2]
-        d = image[top + tap + 3]
-        wa = weights[tap]
-        wb = weights[tap + 1]
-        wc = weights[tap + 2]
-        wd = weights[tap + 3]
-        for i in range(len(a)):
-            blend[i] += wa * a[i] + wb * b[i] + wc * c[i] + wd * d[i]
-    for tap in range(whole, len(weights)):
-        a = image[top + tap]
-        wa = weights[tap]
-        for i in range(len(a)):
-            blend[i] += wa * a[i]
-
-
-@helper
-def _blend_columns(blends: Floats, lefts: Indices, weights: Floats, lines: Floats) -> None:
-    """The horizontal pass, from four rows of `blends` to four of `lines`."""
-    for x in range(len(lefts)):
-        a = black()
-        b = black()
-        c = black()
-        d = black()
-        for tap in range(weights.shape[1]):
-            at = 3 * (lefts[x] + tap)
-            weight = weights[x, tap]
-            a = add_weighted(a, blends[0], at, weight)
-            b = add_weighted(b, blends[1], at, weight)
-            c = add_weighted(c, blends[2], at, weight)
-            d = add_weighted(d, blends[3], at, weight)
-        store(lines[0], 3 * x, a)
-        store(lines[1], 3 * x, b)
-        store(lines[2], 3 * x, c)
-        store(lines[3], 3 * x, d)
-
-
-@helper
-def _round(line: Floats, pixels: Pixels) -> None:
-    for i in range(len(pixels)):
-        pixels[i] = np.int32(min(max(line[i] + np.float32(0.5), np.float32(0)), np.float32(255)))
+@functools.lru_cache(maxsize=256)
+def _row_taps(length: int, new_length: int) -> PairedTaps:
+    return paired_taps(*_taps(length, new_length, _LANCZOS))
