@@ -128,6 +128,16 @@ def test_hue_all_round_the_colour_cube(twelfths):
     assert augmentation_error(cube, [rb.RandomHue(0.5)], np.full((1, 4, 1), twelfths / 12)).max() <= 1
 
 
+@pytest.mark.parametrize("draw", [0.02, 0.3, 0.6, 0.97])
+def test_cropping_keeps_every_flat_grey(draw):
+    steps = [rb.RandomResizedCrop()]
+    parameters = augment.parameters(steps, np.full((1, 4, 1), draw))[0]
+    for level in range(256):
+        image = np.full((64, 3 * 64), level, np.uint8)
+        kernel.augment(image, image, augment.codes(steps), parameters)
+        assert (image == level).all()
+
+
 @settings(max_examples=60)
 @given(st.tuples(*[st.integers(1, 70)] * 4))
 def test_odd_sizes(sides):

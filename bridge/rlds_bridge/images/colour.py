@@ -1,6 +1,7 @@
 """The colour pass: a gain and an offset, then saturation and hue. For the numbers, see `fixed_point.py`.
 
 The image goes through in chunks, each split into three planes of levels that stay in the processor's first cache.
+Of every 32 pixels, a plane has the even ones and then the odd ones, which is the cheapest way to widen bytes.
 """
 
 from typing import TypeAlias
@@ -8,8 +9,18 @@ from typing import TypeAlias
 import numpy as np
 
 from rlds_bridge.images.compiling import Pixels, helper
-from rlds_bridge.images.fixed_point import LEVEL_BITS, ONE, Rounding, clip, to_bytes, to_fraction
-from rlds_bridge.images.simd import Value, interleave, maximum, minimum, multiply_high, subtract_to_zero, where
+from rlds_bridge.images.fixed_point import LEVEL_BITS, ONE, clip, to_fraction, to_level
+from rlds_bridge.images.simd import (
+    Value,
+    concatenate,
+    interleave,
+    maximum,
+    minimum,
+    multiply_high,
+    saturate,
+    subtract_to_zero,
+    where,
+)
 from rlds_bridge.images.tracing import Array, Block, Variable, blocks, loop, traced, when
 
 Offsets: TypeAlias = tuple[float, float, float]
@@ -25,9 +36,18 @@ _GREATEST_SATURATION = 32_767.0  # which turns the least chroma that a level can
 
 @helper
 def recolour(
-    image: Pixels, out: Pixels, gain: float, offsets: Offsets, saturation: float, turns: float, rounding: Rounding
+    image: Pixels,
+    out: Pixels,
+    gain: float,
+    offsets: Offsets,
+    saturation: float,
+    turns: float,
+    rounding: tuple[float, float],
 ) -> None:
-    """Write `image * gain + offsets`, clipped, with its saturation scaled and its hue turned. `out` may be `image`."""
+    """Write `image * gain + offsets`, clipped, with its saturation scaled and its hue turned. `out` may be `image`.
+
+    `rounding` is what to multiply each result by, which is about 1, and then to add before it is truncated.
+    """
     ramps = (_ramp(gain, offsets[0]), _ramp(gain, offsets[1]), _ramp(gain, offsets[2]))
 
     # A third of a turn only swaps the channels, and a turn backwards is a turn forwards with green and blue swapped.
@@ -43,12 +63,14 @@ def recolour(
 
     planes = np.zeros((3, _CHUNK), np.uint16)
     size = image.size // 3
+    half = to_fraction(rounding[0] / 2)  # a fraction cannot reach 1, so levels are halved on the way out
+    half_offset = to_level(rounding[1] / 2)
     for start in range(0, size, _CHUNK):
         count = min(_CHUNK, size - start)
         _split(image, start, count, ramps, planes)
         if saturation != 1 or turns != 0:
             _tint(planes, count, sources, targets, turn, factor, safe_chroma)
-        _merge(planes, rounding, out, start, count)
+        _merge(planes, half, half_offset, out, start, count)
 
 
 @helper
@@ -82,7 +104,7 @@ def _ramp(gain: float, offset: float) -> tuple[int, int, int, int, int]:
     """`clip(byte * gain + offset)` in a form that cannot overflow, as the input is clipped instead of the result.
 
     The result is the level `base` up to the input `start`, and rises from there over `span`. Those two have 8 bits
-    after the point. The gain is the fraction `slope`, doubled `doublings + 1` times.
+    after the point. The gain is twice the whole number `boost` times the fraction `slope`.
     """
     if gain > 255:  # at most one byte is on the ramp, so a less steep one through the same point gives the same
         byte = np.ceil(-offset / gain)
@@ -91,11 +113,11 @@ def _ramp(gain: float, offset: float) -> tuple[int, int, int, int, int]:
     base = clip(offset, 0.0, 255.0)
     start = clip(-offset / gain, 0.0, 255.0)
     span = clip((255 - base) / gain, 0.0, 255.0)
-    doublings = 0
-    while gain >= 2 << doublings:
-        doublings += 1
-    slope = to_fraction(gain / (2 << doublings))
-    return int(start * 256 + 0.5), int(span * 256), doublings, slope, int(base * (1 << LEVEL_BITS) + 0.5)
+    boost = 1
+    while gain >= 2 * boost:
+        boost *= 2
+    slope = to_fraction(gain / (2 * boost))
+    return int(start * 256 + 0.5), int(span * 256), boost, slope, to_level(base)
 
 
 @traced
@@ -103,15 +125,22 @@ def _split(image: Array, first: Value, count: Value, ramps: tuple[tuple[Value, .
     """Fill the planes with `count` pixels from `first` on, each channel through its `_ramp`."""
     for block in blocks(count, _LANES):
         pixels = image.after(first * 3).load(block.scaled(3))
-        for channel, (start, span, doublings, slope, base) in enumerate(ramps):
-            rise = minimum(subtract_to_zero(pixels[channel::3].astype(np.uint16) << 8, start), span)
-            planes[channel].store(Block(block.start, _LANES), multiply_high(rise << doublings, slope) + base)
+        for channel, (start, span, boost, slope, base) in enumerate(ramps):
+            pairs = pixels[channel::3].view(np.uint16)
+            widened = concatenate(pairs << 8, pairs & 0xFF00)
+            rise = minimum(subtract_to_zero(widened, start), span)
+            planes[channel].store(Block(block.start, _LANES), multiply_high(rise * boost, slope) + base)
 
 
 @traced
-def _merge(planes: Array, rounding: tuple[Value, Value], out: Array, first: Value, count: Value) -> None:
+def _merge(planes: Array, half: Value, offset: Value, out: Array, first: Value, count: Value) -> None:
+    """Write the planes to `count` pixels from `first` on. A level is scaled by `half`, and has `offset` added."""
     for block in blocks(count, _LANES):
-        channels = [to_bytes(planes[channel].load(Block(block.start, _LANES)), rounding) for channel in range(3)]
+        channels = []
+        for channel in range(3):
+            halved = multiply_high(planes[channel].load(Block(block.start, _LANES)), half) + offset
+            own = saturate(halved.astype(np.int16) >> LEVEL_BITS - 1, np.uint8)
+            channels.append(interleave(own[: _LANES // 2], own[_LANES // 2 :]))
         out.after(first * 3).store(block.scaled(3), interleave(*channels))
 
 
@@ -131,7 +160,8 @@ def _tint(
     below it. Turning moves a pixel `turn * chroma` along a hexagon. On one half of that, a channel's depth grows
     once the next channel has risen to the top. On the other half it shrinks, once the next has sunk to the bottom.
     """
-    for start in loop(count, _TINT_LANES):
+    whole_blocks = (count + _LANES - 1) & -_LANES
+    for start in loop(whole_blocks, _TINT_LANES):
         block = Block(start, _TINT_LANES)
         a, b, c = (planes[source].load(block) for source in sources)
         high = maximum(maximum(a, b), c)

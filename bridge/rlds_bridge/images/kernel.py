@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from rlds_bridge.images.colour import contrast_offsets, recolour
 from rlds_bridge.images.compiling import Floats, Pixels, helper, kernel
 from rlds_bridge.images.crop import crop
-from rlds_bridge.images.fixed_point import rounding
 
 CROP, ORIENT, CONTRAST, BRIGHTNESS, SATURATION, HUE = range(6)
 """Step codes. Each step has four parameters, unused ones zero: CROP top, left, bottom, right, as
@@ -50,10 +49,11 @@ def augment(image: Pixels, out: Pixels, steps: NDArray[np.int64], parameters: Fl
         if first_step == ORIENT:
             _orient(image, out, first_parameters)
         elif first_step == CROP:
-            crop(image, out, first_parameters, rounding(at == len(steps), offsets[0]))
+            scale, offset = _rounding(at == len(steps))
+            crop(image, out, first_parameters, scale, offsets[0] * scale + offset)
         else:
             saturation, turns, at = _saturation_and_hue(steps, parameters, at)
-            recolour(image, out, gain, offsets, saturation, turns, rounding(at == len(steps), 0.0))
+            recolour(image, out, gain, offsets, saturation, turns, _rounding(at == len(steps)))
         image = out
 
 
@@ -80,6 +80,15 @@ def _saturation_and_hue(steps: NDArray[np.int64], parameters: Floats, at: int) -
             break
         at += 1
     return saturation, turns, at
+
+
+@helper
+def _rounding(last: bool) -> tuple[float, float]:
+    """What a pass multiplies its results by and then adds, before it truncates them to uint8.
+
+    Between passes, round. At the end, stretch and truncate as `tf.image.convert_image_dtype` does.
+    """
+    return (255.5 / 255, 0.0) if last else (1.0, 0.5)
 
 
 @helper

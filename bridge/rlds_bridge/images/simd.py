@@ -96,6 +96,9 @@ class Value:
     def __truediv__(self, other: Operand) -> Value:
         return self._apply(self.builder.fdiv, other)
 
+    def __and__(self, other: Operand) -> Value:
+        return self._apply(self.builder.and_, other)
+
     def __lshift__(self, bits: Operand) -> Value:
         return self._apply(self.builder.shl, bits)
 
@@ -142,6 +145,13 @@ def maximum(a: Value, b: Operand) -> Value:
 def subtract_to_zero(a: Value, b: Operand) -> Value:
     """`max(a - b, 0)` of unsigned lanes."""
     return where(a > b, a - b, 0)
+
+
+def add_saturating(a: Value, b: Operand) -> Value:
+    """`a + b` of int16 lanes, clipped to their range."""
+    signature = ir.FunctionType(a.llvm.type, [a.llvm.type] * 2)
+    instruction = cgutils.get_or_insert_function(a.builder.module, signature, f"llvm.sadd.sat.v{len(a)}i16")
+    return a._with(a.builder.call(instruction, [a.llvm, a.like(b).llvm]))
 
 
 def multiply_high(a: Value, b: Operand) -> Value:
