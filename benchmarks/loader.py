@@ -11,12 +11,19 @@ from statistics import median
 from typing import Any
 
 from measuring import machine, measure, row
+from rlds_bridge.core.cpus import usable_cores
 
+CORES = usable_cores()
+DEFAULT = "whole batches, num_workers=0"
+OCTOS_EXAMPLE = "default collate, num_workers=0 (Octo's example)"
+ONE_CORE = "whole batches, on one core (threads=0)"
 SETUPS: dict[str, dict[str, Any]] = {
-    "whole batches, num_workers=0": {"batched": True, "workers": 0},
-    "whole batches, num_workers=2": {"batched": True, "workers": 2},
-    "default collate, num_workers=0 (Octo's example)": {"batched": False, "workers": 0},
-    "default collate, num_workers=2": {"batched": False, "workers": 2},
+    DEFAULT: {"batched": True, "workers": 0},
+    f"whole batches, num_workers={CORES}": {"batched": True, "workers": CORES},
+    OCTOS_EXAMPLE: {"batched": False, "workers": 0},
+    f"default collate, num_workers={CORES}": {"batched": False, "workers": CORES},
+    f"whole batches, threads={CORES + 1}": {"batched": True, "workers": 0, "threads": CORES + 1},
+    ONE_CORE: {"batched": True, "workers": 0, "threads": 0},
 }
 ours = functools.partial(measure, "loader_runs.py")
 
@@ -102,6 +109,15 @@ def streaming(corpus: Path, octo: Any, options: argparse.Namespace) -> None:
         note = f"({min(rates):.0f} to {max(rates):.0f}) {rate / middle('decode floor', 'rate'):.0%} of the floor"
         note += f", {rate / max(middle(peer, 'rate') for peer in peers):.1f}x Octo" if peers else ""
         row(name, f"{rate:.0f} samples/s", note)
+    print(f"Of {CORES} times one core's rate, and CPU time in the training process")
+    for name in (DEFAULT, OCTOS_EXAMPLE):
+        share = middle(name, "rate") / (CORES * middle(ONE_CORE, "rate"))
+        row(name, f"{share:.0%}", f"{middle(name, 'own_cpu'):.0f} us a sample")
+    row("stages", "", ", ".join(f"{stage} {share:.0%}" for stage, share in results[DEFAULT][-1]["shares"].items()))
+    print("Speed that a training step of pure Python keeps")
+    for name, threads in (("the default", None), (f"threads={CORES + 1}", CORES + 1)):
+        settings = {"one_core_rate": middle(ONE_CORE, "rate"), "seconds": options.seconds, "threads": threads}
+        row(name, f"{ours('beside_python', corpus=corpus, **settings):.0%}")
     print("First batch, process start included")
     firsts = {name: middle(name, "first") for name in [*SETUPS, *peers]}
     for name, first in {**firsts, "first run on a machine, which compiles the kernels": compiling}.items():
@@ -117,7 +133,7 @@ def cold_cache(corpus: Path) -> None:
 
 
 def memory(corpora: list[Path], soak: float) -> None:
-    print("Memory of all processes (PSS), 2 workers")
+    print("Memory of all processes (PSS), by default")
     for corpus, label, seconds in zip(corpora, ("corpus", "large corpus"), (soak, soak / 10), strict=False):
         readings = ours("memory", corpus=corpus, seconds=seconds)
         note = f"median {median(readings[:10]):.0f} MB in the first third, {median(readings[-10:]):.0f} in the last"

@@ -5,8 +5,9 @@ import multiprocessing
 import os
 import time
 import timeit
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from measuring import peak_megabytes, samples_per_second, serve, since_start, tr
 from rlds_bridge.core.cpus import usable_cores
 from rlds_bridge.pipeline.timings import Stopwatch
 
+WARM_UP_SECONDS = 4  # as for Octo; by then the decoding processes are up
+
 
 def _mixture(corpus: str, batched: bool) -> Any:
     from rlds_bridge import octo
@@ -24,10 +27,10 @@ def _mixture(corpus: str, batched: bool) -> Any:
     return pretraining.mixture(octo, octo, corpus, pretraining.BATCH if batched else None)
 
 
-def _loader(corpus: str, batched: bool, workers: int) -> Any:
+def _loader(corpus: str, batched: bool, workers: int, threads: int | None = None) -> Any:
     from torch.utils.data import DataLoader
 
-    dataset = rb.TorchRLDSDataset(_mixture(corpus, batched))
+    dataset = rb.TorchRLDSDataset(_mixture(corpus, batched), threads=threads)
     return DataLoader(dataset, None if batched else pretraining.BATCH, num_workers=workers)
 
 
@@ -39,12 +42,45 @@ def _used(loader: Any) -> Iterator[Any]:
         yield batch
 
 
-def stream(corpus: str, batched: bool, workers: int, seconds: float) -> dict[str, float]:
-    batches = _used(_loader(corpus, batched, workers))
+def stream(corpus: str, batched: bool, workers: int, seconds: float, threads: int | None = None) -> dict[str, Any]:
+    """The rate, and the microseconds of CPU that a sample takes in this process, with the system's."""
+    loader = _loader(corpus, batched, workers, threads)
+    batches = _used(loader)
     next(batches)
     first = since_start()
-    samples_per_second(batches, 1)
-    return {"first": first, "rate": samples_per_second(batches, seconds)}
+    samples_per_second(batches, WARM_UP_SECONDS)
+    loader.dataset.timings(reset=True)
+    start = time.perf_counter()
+    cpu_start = time.process_time()
+    rate = samples_per_second(batches, seconds)
+    busy = (time.process_time() - cpu_start) / (time.perf_counter() - start)
+    return {"first": first, "rate": rate, "own_cpu": busy / rate * 1e6, "shares": loader.dataset.timings().shares}
+
+
+def beside_python(corpus: str, one_core_rate: float, seconds: float, threads: int | None = None) -> float:
+    """The share of its speed that a training step of pure Python keeps, if it takes twice a core's time for a batch."""
+
+    def step(rounds: int) -> None:
+        total = 0
+        for number in range(rounds):
+            total += number * number
+
+    seconds_per_round = min(timeit.repeat(lambda: step(100_000), number=1, repeat=20)) / 100_000
+    rounds = int(2 * pretraining.BATCH / one_core_rate / seconds_per_round)
+    batches = iter(_loader(corpus, True, 0, threads))
+    samples_per_second(batches, WARM_UP_SECONDS)
+
+    def time_of_steps(fetch: Callable[[], object]) -> float:
+        for _ in range(4):  # so that the loader has just as much ready as in the steady state
+            fetch()
+            step(rounds)
+        return timeit.timeit(lambda: (fetch(), step(rounds)), number=10)
+
+    shares = []
+    deadline = time.perf_counter() + 2 * seconds
+    while time.perf_counter() < deadline:
+        shares.append(time_of_steps(lambda: None) / time_of_steps(lambda: next(batches)))
+    return median(shares)
 
 
 def floor(corpus: str, seconds: float) -> dict[str, float]:
@@ -78,6 +114,7 @@ def cold(corpus: str, batched: bool, workers: int, rounds: int) -> dict[str, flo
     import psutil
 
     loader = _loader(corpus, batched, workers)
+    samples_per_second(iter(loader), WARM_UP_SECONDS)
     count = 150
     spent = np.zeros(2)
     read = np.zeros(2)
@@ -102,7 +139,7 @@ def cold(corpus: str, batched: bool, workers: int, rounds: int) -> dict[str, flo
 
 
 def memory(corpus: str, seconds: float) -> list[float]:
-    batches = _used(_loader(corpus, True, 2))
+    batches = _used(_loader(corpus, True, 0))
     readings = []
     samples_per_second(batches, 5)
     for _ in range(30):

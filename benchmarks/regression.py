@@ -62,7 +62,7 @@ def _streaming(batches: Iterator[Any]) -> float:
             yield batch
 
     next(batches)
-    samples_per_second(touched(), 0.5)
+    samples_per_second(touched(), SECONDS)  # until any decoding processes are up
     return 1000 / samples_per_second(touched(), SECONDS)
 
 
@@ -81,10 +81,13 @@ def main() -> None:
         output = Path(scratch, "output")
         rb.convert(rlds, lerobot)
         cases: dict[str, tuple[str, dict[str, Any]]] = {
-            "loader, whole batches, threads": ("loader", {"corpus": options.corpus, "batched": True, "workers": 0}),
+            "loader, whole batches, no workers": ("loader", {"corpus": options.corpus, "batched": True, "workers": 0}),
             "loader, whole batches, 2 workers": ("loader", {"corpus": options.corpus, "batched": True, "workers": 2}),
-            "loader, default collate, threads": ("loader", {"corpus": options.corpus, "batched": False, "workers": 0}),
-            "LeRobotStream, threads": ("lerobot_stream", {"root": lerobot}),
+            "loader, default collate, no workers": (
+                "loader",
+                {"corpus": options.corpus, "batched": False, "workers": 0},
+            ),
+            "LeRobotStream, no workers": ("lerobot_stream", {"root": lerobot}),
             "convert to LeRobot": ("convert", {"source": rlds, "output": output}),
             "convert to RLDS": ("convert", {"source": lerobot, "output": output}),
             "merge LeRobot": ("merge", {"source": lerobot, "output": output}),
