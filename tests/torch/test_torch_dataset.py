@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -54,6 +55,34 @@ def test_samples_collate_with_the_default_function(folders):
 def test_batches_are_the_same_however_they_are_made(folders, batched, workers, context):
     expected = head(loader(folders, False, threads=0), 10)
     assert_same(head(loader(folders, batched, workers, context), 10), expected)
+
+
+class OwnIter(rb.TorchRLDSDataset):
+    def __iter__(self):
+        for sample in super().__iter__():
+            yield {**sample, "extra": 1}
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_default_collate_gives_the_same_whether_or_not_anyone_sees_the_samples(folders, workers):
+    dataset = make(folders, repeat=False)
+    seen = list(DataLoader(dataset, 4, num_workers=workers, collate_fn=lambda samples: default_collate(samples)))
+    assert_same(list(DataLoader(dataset, 4, num_workers=workers)), seen)
+    assert_same(list(DataLoader(dataset, 4, num_workers=workers, drop_last=True)), seen[:-1])
+    assert next(iter(DataLoader(OwnIter(rb.Pipeline(folders[0])), 2, num_workers=workers)))["extra"].tolist() == [1, 1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="decoding processes need Linux")
+def test_default_collate_copies_no_images(folders):
+    batch = next(iter(DataLoader(make(folders, processes=1), 4)))
+    assert "memfd:rlds-bridge" in mapping_of(batch["observation"]["image_primary"].data_ptr())
+
+
+def mapping_of(address):
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        start, end = (int(part, 16) for part in line.split()[0].split("-"))
+        if start <= address < end:
+            return line
 
 
 def test_order_depends_on_the_seed_alone(folders):

@@ -3,7 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 Tree = dict[str, Any]
+_TREES = (dict, Mapping)
 
 
 def leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -22,7 +25,13 @@ def flatten(tree: Mapping[str, Any]) -> dict[str, Any]:
 
 def map_leaves(function: Callable[[Any], Any], tree: Mapping[str, Any]) -> Tree:
     """A new tree with `function`'s result at each leaf."""
-    return {k: map_leaves(function, v) if isinstance(v, Mapping) else function(v) for k, v in tree.items()}
+    # Arrays and dicts are told first, since asking for a `Mapping` costs more than most `function`s.
+    return {
+        key: function(value)
+        if isinstance(value, np.ndarray) or not isinstance(value, _TREES)
+        else map_leaves(function, value)
+        for key, value in tree.items()
+    }
 
 
 def take(tree: Mapping[str, Any], rows: Any) -> Tree:

@@ -48,11 +48,7 @@ def offsets_of(specs: Sequence[ArraySpec]) -> list[int]:
 def allocate_batch(samples: Samples, allocate: Allocator) -> tuple[Tree, list[list[NDArray[Any]]]]:
     """A batch that holds the samples' values, and for each request the arrays in it that its images go into."""
     values = [leaf for _, leaf in leaves(samples.values) if leaf.dtype != object]
-    specs = [ArraySpec(value.shape, value.dtype) for value in values]
-    for request in samples.images:
-        output = request.output
-        specs += [ArraySpec(output.array_shape(target, len(samples)), output.dtype, True) for target in output.targets]
-    memory = iter(allocate(specs))
+    memory = iter(allocate([ArraySpec(value.shape, value.dtype) for value in values] + image_specs(samples)))
 
     def copied(value: NDArray[Any]) -> NDArray[Any]:
         if value.dtype == object:
@@ -62,6 +58,21 @@ def allocate_batch(samples: Samples, allocate: Allocator) -> tuple[Tree, list[li
         return array
 
     batch = map_leaves(copied, samples.values)
+    return batch, place_images(batch, samples, memory)
+
+
+def image_specs(samples: Samples) -> list[ArraySpec]:
+    """Those of the image arrays of the samples' batch."""
+    outputs = [request.output for request in samples.images]
+    return [
+        ArraySpec(output.array_shape(target, len(samples)), output.dtype, is_image=True)
+        for output in outputs
+        for target in output.targets
+    ]
+
+
+def place_images(batch: Tree, samples: Samples, memory: Iterator[NDArray[Any]]) -> list[list[NDArray[Any]]]:
+    """Put an array for each of `image_specs` into the batch, and give views with an axis for a sample's images."""
     image_arrays = []
     for request in samples.images:
         views = []
@@ -72,7 +83,7 @@ def allocate_batch(samples: Samples, allocate: Allocator) -> tuple[Tree, list[li
             parent[key] = array
             views.append(np.asarray(array).reshape(len(samples), -1, *request.output.shape))
         image_arrays.append(views)
-    return batch, image_arrays
+    return image_arrays
 
 
 def decode_text(batch: Tree) -> Tree:

@@ -29,19 +29,12 @@ class Setup(NamedTuple):
     """fsspec's configuration, which the program may have changed."""
 
 
-class ArrayPlace(NamedTuple):
-    """Where an array of a batch lies in its segment."""
-
-    offset: int
-    shape: tuple[int, ...]
-
-
 class BatchPlan(NamedTuple):
     """All that the tasks of one batch need."""
 
     requests: Sequence[ImageRequest]
-    places: list[list[ArrayPlace]]
-    """For each request and each of its targets."""
+    offsets: list[int]
+    """Where in the segment each target of each request starts."""
     segment: int
     live_segments: list[int]
     """A process keeps only these mapped."""

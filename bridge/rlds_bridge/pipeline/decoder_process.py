@@ -13,12 +13,15 @@ import signal
 import socket
 import time
 import traceback
+from collections.abc import Iterator
 
 import numpy as np
 
+from rlds_bridge.pipeline.backend import ImageArrays
 from rlds_bridge.pipeline.decode import warm_up
 from rlds_bridge.pipeline.decoder_messages import READY, TASK, BatchPlan, Reply, Setup, Task, from_descriptor
 from rlds_bridge.pipeline.fetch import Fetcher, Prefetcher
+from rlds_bridge.pipeline.image_requests import ImageRequest
 from rlds_bridge.pipeline.tasks import TaskResult, load_images
 from rlds_bridge.pipeline.timings import Counter
 from rlds_bridge.storage import remote
@@ -99,10 +102,8 @@ class _Decoder:
             self._mapped = {number: pages for number, pages in self._mapped.items() if number in plan.live_segments}
             self._mapped[plan.segment] = mmap.mmap(segment_descriptor, 0)
         pages = self._mapped[plan.segment]
-        arrays = [
-            [np.ndarray(place.shape, request.output.dtype, pages, place.offset) for place in places]
-            for request, places in zip(plan.requests, plan.places, strict=True)
-        ]
+        offsets = iter(plan.offsets)
+        arrays = [_arrays(request, pages, offsets) for request in plan.requests]
         return load_images(self._fetcher, plan.requests, arrays, range(task.first_row, task.end_row))
 
     def _prefetch(self, plan: BatchPlan) -> TaskResult:
@@ -112,3 +113,9 @@ class _Decoder:
         seconds = [0.0] * len(Counter)
         seconds[Counter.FETCH] = time.perf_counter() - start
         return TaskResult([], seconds)
+
+
+def _arrays(request: ImageRequest, pages: mmap.mmap, offsets: Iterator[int]) -> ImageArrays:
+    output = request.output
+    shapes = [(len(request.refs), target.images or 1, *output.shape) for target in output.targets]
+    return [np.ndarray(shape, output.dtype, pages, next(offsets)) for shape in shapes]

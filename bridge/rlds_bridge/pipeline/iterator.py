@@ -15,6 +15,7 @@ from rlds_bridge.pipeline.batch import Allocator
 from rlds_bridge.pipeline.position import Position, PositionTracker, Progress, from_state, to_state
 from rlds_bridge.pipeline.ranks import Ranks, detect_ranks
 from rlds_bridge.pipeline.sharding import Epochs, WorkerShard
+from rlds_bridge.pipeline.stream import Stream
 from rlds_bridge.pipeline.timings import Stopwatch, TimeSheet, Timings, WaitMeter
 
 _SAMPLES_PER_CHUNK = 8  # single samples are made this many at a time
@@ -152,7 +153,7 @@ class SampleIterator(Iterator[Tree]):
         return self._progress
 
     def _start_reading(self, progress: Progress) -> Iterator[tuple[Tree, int]]:
-        stream = self._rank_stream.stream
+        stream = self._stream()
         shard = self._shard()
         self._peek_size = shard.batch_size
         if uneven := self._rank_stream.epochs.ranks_with_one_batch_more(shard.world_size, shard.batch_size):
@@ -166,6 +167,9 @@ class SampleIterator(Iterator[Tree]):
         stopwatch = self._rank_stream.time_sheet.stopwatch()
         self._wait_meter = self._new_wait_meter(stopwatch)
         return stream.items(chunks, self._backend(stopwatch), self._allocator(), stopwatch)
+
+    def _stream(self) -> Stream:
+        return self._rank_stream.stream
 
     def _shard(self) -> WorkerShard:
         """The items that are this iterator's."""

@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from rlds_bridge.core.errors import BridgeError
-from rlds_bridge.pipeline.backend import Decoded, ImageArrays
-from rlds_bridge.pipeline.batch import allocate_batch
-from rlds_bridge.pipeline.decoder_messages import ArrayPlace, BatchPlan, Setup
+from rlds_bridge.core.tree import map_leaves
+from rlds_bridge.pipeline.backend import Decoded
+from rlds_bridge.pipeline.batch import image_specs, offsets_of, place_images
+from rlds_bridge.pipeline.decoder_messages import BatchPlan, Setup
 from rlds_bridge.pipeline.decoder_pool import DecoderPool
 from rlds_bridge.pipeline.fetch import Fetcher
 from rlds_bridge.pipeline.image_requests import ImageRequest, ImageStore, IndexedVideo, Samples
-from rlds_bridge.pipeline.ring import Ring, Segment, segment_of
+from rlds_bridge.pipeline.ring import Ring, segment_of
 from rlds_bridge.pipeline.tasks import SAMPLES_PER_TASK, TASKS_AHEAD, gather, split_rows
 from rlds_bridge.pipeline.threads import ThreadBackend
 from rlds_bridge.pipeline.timings import Counter, Stopwatch
@@ -100,33 +101,25 @@ class ProcessBackend:
 
     def _send(self, pool: DecoderPool, samples: Samples) -> Callable[[], Decoded]:
         decoders = self._decoders
-        batch, arrays = allocate_batch(samples, decoders.ring.allocate)
-        shared = arrays
-        if segment_of(arrays[0][0]) is None:
-            _, shared = allocate_batch(samples, decoders.scratch.allocate)
-        segment = segment_of(shared[0][0])
+        specs = image_specs(samples)
+        memory = decoders.ring.allocate(specs)
+        shared = memory if segment_of(memory[0]) else decoders.scratch.allocate(specs)
+        segment = segment_of(shared[0])
         if segment is None:  # many iterators at once
             return self._threads.submit(samples)
         live_segments = decoders.ring.numbers() + decoders.scratch.numbers()
-        plan = BatchPlan(samples.images, _places(shared, segment), segment.number, live_segments, self._upcoming)
+        plan = BatchPlan(samples.images, offsets_of(specs), segment.number, live_segments, self._upcoming)
         tasks = split_rows(len(samples), decoders.count)
         pending = pool.send(plan, segment, [range(0), *tasks] if self._upcoming else tasks, shared)
         self._upcoming = []
 
         def wait() -> Decoded:
+            batch = map_leaves(np.ndarray.copy, samples.values)
+            arrays = place_images(batch, samples, iter(memory))
             bad_images = gather(pool.results(pending), self._stopwatch)
-            if shared is not arrays:
-                _copy(shared, arrays)
+            if shared is not memory:
+                for target, source in zip(memory, shared, strict=True):
+                    np.copyto(target, source)
             return Decoded(batch, arrays, bad_images)
 
         return wait
-
-
-def _places(arrays: Sequence[ImageArrays], segment: Segment) -> list[list[ArrayPlace]]:
-    return [[ArrayPlace(array.ctypes.data - segment.address, array.shape) for array in own] for own in arrays]
-
-
-def _copy(sources: Sequence[ImageArrays], targets: Sequence[ImageArrays]) -> None:
-    for own_sources, own_targets in zip(sources, targets, strict=True):
-        for source, target in zip(own_sources, own_targets, strict=True):
-            np.copyto(target, source)

@@ -25,6 +25,13 @@ class Sample(dict[str, Any]):
     """
 
 
+class BatchRow:
+    """Stands for each sample of a batch on the way to `default_collate`, which then gives that batch without a copy."""
+
+    def __init__(self, batch: Tree) -> None:
+        self.batch = batch
+
+
 def to_tensors(batch: Tree) -> Tree:
     """A batch with tensors in place of its arrays. Tensors that a transform made are stacked, and other lists stay."""
 
@@ -42,6 +49,13 @@ class _Column:
 
     arrays: list[NDArray[Any]]
     stacked: NDArray[Any] = field(init=False)
+
+
+def _collate_rows(rows: list[BatchRow], *, collate_fn_map: compat.CollateFunctions) -> Tree:
+    def collated(leaf: NDArray[Any] | list[Any]) -> Any:
+        return as_tensor(leaf) if isinstance(leaf, np.ndarray) else default_collate(leaf)
+
+    return map_leaves(collated, rows[0].batch)
 
 
 def _collate_samples(samples: list[Sample], *, collate_fn_map: compat.CollateFunctions) -> Any:
@@ -75,3 +89,4 @@ def _with_tensors(node: Any) -> Any:
 
 
 compat.register_collate(Sample, _collate_samples)
+compat.register_collate(BatchRow, _collate_rows)

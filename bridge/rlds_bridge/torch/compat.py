@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Any, Protocol, TypeAlias
 
 import torch
+from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
@@ -33,6 +34,12 @@ def is_loader_collating() -> bool:
     """Whether the DataLoader that is asking for an item has a `batch_size`, be it only 1."""
     frame = _fetch_frame()
     return bool(frame and frame.f_locals["possibly_batched_index"])
+
+
+def is_collated_unseen(iterator: object) -> bool:
+    """Whether a DataLoader is asking this very iterator for items, and gives them straight to `default_collate`."""
+    fetcher: Any = calling_fetcher()
+    return fetcher is not None and fetcher.dataset_iter is iterator and fetcher.collate_fn is default_collate
 
 
 def calling_fetcher() -> object:

@@ -1,10 +1,13 @@
 """The pipeline's iterator inside a DataLoader: workers take their shares, and batches become tensors."""
 
+import copy
 import functools
+import itertools
 import os
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from torch.utils.data import get_worker_info
@@ -17,10 +20,11 @@ from rlds_bridge.pipeline.iterator import RankStream, SampleIterator
 from rlds_bridge.pipeline.position import Position, Progress, from_state, to_state
 from rlds_bridge.pipeline.ranks import Ranks
 from rlds_bridge.pipeline.sharding import WorkerShard
+from rlds_bridge.pipeline.stream import Stream
 from rlds_bridge.pipeline.timings import Stopwatch, WaitMeter
 from rlds_bridge.torch import compat
 from rlds_bridge.torch.backend_choice import TorchBackends
-from rlds_bridge.torch.collate import Sample
+from rlds_bridge.torch.collate import BatchRow, Sample
 from rlds_bridge.torch.listeners import OwnProcessListener, WorkersListener
 from rlds_bridge.torch.shared_memory import batch_allocator
 from rlds_bridge.torch.worker_position import SharedTracker
@@ -154,8 +158,10 @@ class TorchIterator(SampleIterator):
     _rank_stream: TorchRankStream
     _listener: OwnProcessListener | None = None
 
-    def __next__(self) -> Tree:
+    def __next__(self) -> Any:
         item = super().__next__()
+        if isinstance(item, BatchRow):
+            return item
         if not self._rank_stream.stream.gives_batches:
             return self._rank_stream.to_sample(item)
         return self._rank_stream.backends.finish(item)
@@ -168,11 +174,20 @@ class TorchIterator(SampleIterator):
         """Go on from `state`, whoever saved it."""
         super().load_state_dict(state)
 
-    def _start_reading(self, progress: Progress) -> Iterator[tuple[Tree, int]]:
+    def _start_reading(self, progress: Progress) -> Iterator[tuple[Any, int]]:
         if self._rank_stream.stream.batch_size and compat.is_loader_collating():
             message = "The dataset makes batches, and the DataLoader stacks them again. Give it batch_size=None."
             warnings.warn(message, stacklevel=2)
-        return super()._start_reading(progress)
+        items = super()._start_reading(progress)
+        return items if self._stream() is self._rank_stream.stream else _as_rows(items)
+
+    def _stream(self) -> Stream:
+        """Where nobody but `default_collate` would see the single samples, their batch is made in place instead."""
+        stream = self._rank_stream.stream
+        size = compat.loader_batch_size()
+        if stream.gives_batches or stream.transform or size == 1 or not compat.is_collated_unseen(self):
+            return stream
+        return replace(stream, batch_size=size)
 
     def _shard(self) -> WorkerShard:
         self._rank_stream.refuse_second_sharding()
@@ -235,7 +250,9 @@ class WorkerIterator(TorchIterator):
         return super()._shard()._replace(worker=worker.id, workers=worker.num_workers)
 
     def _backend(self, stopwatch: Stopwatch) -> ImageBackend:
-        return self._rank_stream.backends.open_in_worker(stopwatch)
+        backends = copy.copy(self._rank_stream.backends)
+        backends.stream = self._stream()
+        return backends.open_in_worker(stopwatch)
 
     def _new_wait_meter(self, stopwatch: Stopwatch) -> None:
         return None
@@ -250,6 +267,11 @@ class WorkerIterator(TorchIterator):
         else:
             self._rank_stream.tracker.worker_ended(parent.loader)
             self._ended_for = compat.calling_fetcher()
+
+
+def _as_rows(batches: Iterator[tuple[Tree, int]]) -> Iterator[tuple[BatchRow, int]]:
+    for batch, count in batches:
+        yield from itertools.repeat((BatchRow(batch), 1), count)
 
 
 def _before_fork() -> None:
