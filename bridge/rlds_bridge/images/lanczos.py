@@ -7,7 +7,7 @@ int16, because processors multiply a pair by two weights and add the products in
 as many bits after the point as fit, at least 14, and the sums are exact.
 
 Those sums are transposed, so that a vector holds one column of the band. The horizontal pass is in floats, since
-rounding the sums to 16 bits would triple the pixels that differ from TensorFlow's. Its bytes are transposed back.
+16-bit sums would make one value in 400 differ from TensorFlow's. Its bytes are transposed back.
 """
 
 from typing import NamedTuple

@@ -2,6 +2,8 @@
 
 Each operation emits LLVM IR instead of computing. LLVM fits the vectors to the processor's registers, and the
 results are the same on every processor. Integer arithmetic wraps around unless its name says otherwise.
+
+Two operations name an AVX2 instruction where there is one. `NUMBA_CPU_NAME=generic` runs their portable form.
 """
 
 from __future__ import annotations
