@@ -44,7 +44,7 @@ def resize_into(image: Pixels, out: Pixels) -> None:
     height, width, _ = image.shape
     new_height, new_width, _ = out.shape
     rows = _row_taps(height, new_height)
-    columns = _taps(width, new_width, _LANCZOS)
+    columns = lanczos_taps(width, new_width)
     resample(image.reshape(height, -1), out.reshape(new_height, -1), *rows, *columns)
 
 
@@ -58,6 +58,11 @@ def resize_depth(depth: Floats, size: tuple[int, ...]) -> Floats:
             total[used] += depth[starts[used] + tap] * weights[used, tap, None]
         depth = total.T
     return depth
+
+
+def lanczos_taps(length: int, new_length: int) -> tuple[Indices, Floats]:
+    """The colour filter along one axis: for each output position, its first input position and the weights."""
+    return _taps(length, new_length, _LANCZOS)
 
 
 @functools.lru_cache(maxsize=256)
@@ -79,4 +84,4 @@ def _taps(length: int, new_length: int, radius: int) -> tuple[Indices, Floats]:
 
 @functools.lru_cache(maxsize=256)
 def _row_taps(length: int, new_length: int) -> PairedTaps:
-    return paired_taps(*_taps(length, new_length, _LANCZOS))
+    return paired_taps(*lanczos_taps(length, new_length))
