@@ -8,7 +8,7 @@ PYTHON312 ?= $(firstword $(wildcard $(HOME)/.pyenv/versions/3.12*/bin/python) py
 INTEROP ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rlds-bridge-ci/interop
 INTEROP_INSTALL := $(BIN)/uv pip install --quiet --python $(INTEROP)/bin/python --no-deps
 
-.PHONY: setup demo test interop lint docs lock
+.PHONY: setup demo test test-gpu benchmark-gpu interop lint docs lock
 
 setup: $(READY)
 
@@ -25,6 +25,16 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal --quiet
+
+# These two use the Python at hand, which has the torch that suits its GPU. They install nothing.
+FROM_CHECKOUT := PYTHONPATH="$(CURDIR)/bridge:$(CURDIR)/logger$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON)
+
+test-gpu:
+	$(PYTHON) -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch finds no GPU.')"
+	TRITON_INTERPRET=0 $(FROM_CHECKOUT) -m pytest -m gpu tests/gpu tests/torch/test_pinned_memory.py $(ARGS)
+
+benchmark-gpu:
+	$(FROM_CHECKOUT) benchmarks/training.py $(ARGS)
 
 interop: $(READY)
 	test -x $(INTEROP)/bin/python || $(BIN)/uv venv --quiet --python $(PYTHON312) $(INTEROP)

@@ -1,9 +1,12 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+if not (shutil.which("nvidia-smi") or os.path.exists("/dev/nvidiactl")):
+    os.environ.setdefault("TRITON_INTERPRET", "1")  # here, since Triton reads it on import, and torch may import it
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

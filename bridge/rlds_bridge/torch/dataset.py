@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch.utils.data import IterableDataset
 
 from rlds_bridge.core.errors import ConfigError
@@ -31,6 +32,8 @@ class TorchRLDSDataset(MixtureDataset, IterableDataset[Any]):
         processes: Decode in this many other processes; with 0, in threads. By default this rank's share of the cores.
         pin_memory: Decode into pinned memory, without the copy that the `DataLoader`'s option makes. It needs
             `batch_size` and `num_workers=0`.
+        device: With "cuda" or "cuda:1", batches arrive on that GPU, and JPEGs are decoded and augmented there. It needs
+            `batch_size`, `num_workers=0` and the extra `cuda`.
         length: What `len()` gives for a `tf.data.Dataset` that cannot tell.
     """
 
@@ -48,11 +51,12 @@ class TorchRLDSDataset(MixtureDataset, IterableDataset[Any]):
         threads: int | None = None,
         processes: int | None = None,
         pin_memory: bool = False,
+        device: str | torch.device | None = None,
         length: int | None = None,
     ) -> None:
         ranks = given_ranks(rank, world_size)
         if is_tf_dataset(pipeline):
-            options = (batch_size, shuffle, repeat, ranks, threads, processes)
+            options = (batch_size, shuffle, repeat, ranks, threads, processes, device)
             if pin_memory or any(option is not None for option in options):
                 raise ConfigError(
                     "A tf.data.Dataset does its own batching, shuffling and sharding: give only train and length."
@@ -62,4 +66,5 @@ class TorchRLDSDataset(MixtureDataset, IterableDataset[Any]):
         if length is not None:
             raise ConfigError("length= is only for a tf.data.Dataset; this pipeline knows its own.")
         stream = self._open(pipeline, train, ranks, batch_size, shuffle, repeat)
-        self._rank_stream = TorchRankStream(choose_backends(stream, threads, processes, pin_memory), ranks, drop_tail)
+        backends = choose_backends(stream, threads, processes, pin_memory, device)
+        self._rank_stream = TorchRankStream(backends, ranks, drop_tail)

@@ -37,6 +37,7 @@ class LeRobotStream(ResumableDataset, IterableDataset[Any]):
         exclude: The list of bad episodes that `rlds-bridge verify` wrote.
         skip_bad: Believe the files where the metadata disagrees, and leave damaged episodes out.
         drop_tail: As in `TorchRLDSDataset`, like `rank`, `world_size`, `threads`, `processes` and `pin_memory`.
+        device: With "cuda", batches arrive on that GPU. They are decoded on the CPU. It needs `batch_size`.
         blocks: Shuffle inside a moving window of whole episodes, which suits a URL. By default the shuffle is global.
         disk_cache: Where to keep what was fetched from a URL.
     """
@@ -60,6 +61,7 @@ class LeRobotStream(ResumableDataset, IterableDataset[Any]):
         threads: int | None = None,
         processes: int | None = None,
         pin_memory: bool = False,
+        device: str | torch.device | None = None,
         blocks: Blocks | None = None,
         disk_cache: DiskCache | None = None,
     ) -> None:
@@ -70,7 +72,7 @@ class LeRobotStream(ResumableDataset, IterableDataset[Any]):
         stream, cameras = open_lerobot(request, ranks or detect_ranks(), blocks, disk_cache)
         transform = _ImageTransform(image_transforms, cameras, int(seed)) if image_transforms else None
         stream = replace(stream, transform=transform, batch_size=batch_size)
-        backends = choose_backends(stream, threads, processes, pin_memory)
+        backends = choose_backends(stream, threads, processes, pin_memory, device)
         self._rank_stream = TorchRankStream(backends, ranks, drop_tail, _to_item)
 
 

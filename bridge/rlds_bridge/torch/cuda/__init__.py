@@ -1,0 +1,1 @@
+"""The back end of `device="cuda"`. Start reading at `backend.py`."""

@@ -1,0 +1,65 @@
+"""One camera's arrays from the shares of the GPU and the CPU. Each is black where it has no image, so they add up."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+
+from rlds_bridge.pipeline.backend import ImageArrays
+from rlds_bridge.pipeline.image_requests import ImageRequest
+from rlds_bridge.pipeline.order import IntArray
+from rlds_bridge.torch.cuda.device import Gpu, SideStream
+from rlds_bridge.torch.cuda.shares import GpuImages
+
+_Parts: TypeAlias = Sequence[tuple[IntArray, ImageArrays]]
+"""What the CPU decoded: some rows of the batch, and their arrays."""
+
+
+class Joiner:
+    """Joins shares. Pixels cross the bus on `copies`, so that they do not wait for the training steps in the queue."""
+
+    def __init__(self, gpu: Gpu, copies: SideStream) -> None:
+        self._gpu = gpu
+        self._copies = copies
+
+    def on_gpu(self, request: ImageRequest, images: GpuImages | None, parts: _Parts) -> list[Any]:
+        """A tensor for each target, ready for the current stream."""
+        arrays = [self._gpu.hand_over(array) for array in images.arrays] if images else []
+        for rows, own_arrays in parts:
+            with self._copies.selected():
+                uploaded = [
+                    torch.from_numpy(array).to(self._gpu.device, non_blocking=True, copy=True) for array in own_arrays
+                ]
+            self._copies.synchronize()  # the CPU may then use that memory again
+            uploaded = [self._gpu.hand_over(array) for array in uploaded]
+            if not arrays and len(rows) == len(request.refs):
+                arrays = uploaded
+                continue
+            arrays = arrays or self._black_on_gpu(request)
+            index = self._gpu.upload(rows)
+            for array, addition in zip(arrays, uploaded, strict=True):
+                array[index] += addition
+        return arrays or self._black_on_gpu(request)
+
+    def on_host(self, request: ImageRequest, images: GpuImages | None, parts: _Parts) -> list[Any]:
+        """An array for each target."""
+        if images:
+            with self._copies.selected():
+                arrays = [self._gpu.download(array) for array in images.arrays]
+        elif parts and len(parts[0][0]) == len(request.refs):
+            return list(parts[0][1])
+        else:
+            arrays = [np.zeros(shape, request.output.dtype) for shape in _shapes(request)]
+        for rows, own_arrays in parts:
+            for array, addition in zip(arrays, own_arrays, strict=True):
+                array[rows] += addition
+        return arrays
+
+    def _black_on_gpu(self, request: ImageRequest) -> list[torch.Tensor]:
+        dtype = getattr(torch, request.output.dtype.name)
+        return [torch.zeros(shape, dtype=dtype, device=self._gpu.device) for shape in _shapes(request)]
+
+
+def _shapes(request: ImageRequest) -> list[tuple[int, ...]]:
+    return [(len(request.refs), target.images or 1, *request.output.shape) for target in request.output.targets]
