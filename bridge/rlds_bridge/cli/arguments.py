@@ -1,6 +1,7 @@
 """The options that several commands have."""
 
 import argparse
+import os
 import pkgutil
 import re
 import sys
@@ -8,8 +9,25 @@ from pathlib import Path
 from typing import Any
 
 from rlds_bridge.core.errors import ConfigError, choices
-from rlds_bridge.recipes.catalogue import RECIPES
+from rlds_bridge.recipes.catalogue import RECIPES, VARIANTS, resolve_alias
+from rlds_bridge.recipes.mixes import weights_of
 from rlds_bridge.recipes.recipe import Recipe
+from rlds_bridge.storage.files import PathLike
+
+
+def add_source_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the paths, and `--mix` and `--variant`, all of which `source_paths` takes."""
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="a dataset, or with --mix their parent folder")
+    parser.add_argument("--mix", help="take every dataset of this mix under PATH")
+    parser.add_argument("--variant", choices=VARIANTS, default="octo", help="whose mixes and recipes (default: octo)")
+
+
+def source_paths(options: argparse.Namespace) -> dict[PathLike, float]:
+    """The datasets that the user named, each with its weight."""
+    if not options.mix:
+        return dict.fromkeys(options.paths, 1.0)
+    weights = weights_of(options.mix, options.variant)
+    return {resolve_alias(os.path.join(parent, name)): weights[name] for parent in options.paths for name in weights}
 
 
 def add_recipe_argument(parser: argparse.ArgumentParser) -> None:

@@ -1,11 +1,16 @@
 """Check datasets and build their indexes ahead of training."""
 
 import argparse
-import os
 
 import numpy as np
 
-from rlds_bridge.cli.arguments import add_leniency_arguments, add_recipe_argument, find_recipe
+from rlds_bridge.cli.arguments import (
+    add_leniency_arguments,
+    add_recipe_argument,
+    add_source_arguments,
+    find_recipe,
+    source_paths,
+)
 from rlds_bridge.cli.output import say
 from rlds_bridge.formats.exclusions import read_exclusions
 from rlds_bridge.formats.policy import BadDataPolicy
@@ -15,16 +20,13 @@ from rlds_bridge.index.columns import RecipeColumns
 from rlds_bridge.index.layout import REASONS
 from rlds_bridge.index.published import publish
 from rlds_bridge.index.table import Index
-from rlds_bridge.recipes.catalogue import VARIANTS, in_variant, resolve_alias
+from rlds_bridge.recipes.catalogue import in_variant
 from rlds_bridge.recipes.infer import default_recipe
-from rlds_bridge.recipes.mixes import weights_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="a dataset, or with --mix their parent folder")
-    parser.add_argument("--mix", help="index every dataset of this mix under PATH")
+    add_source_arguments(parser)
     add_recipe_argument(parser)
-    parser.add_argument("--variant", choices=VARIANTS, default="octo", help="whose mixes and recipes (default: octo)")
     add_leniency_arguments(parser)
     parser.add_argument("--ray", metavar="ADDRESS", help="read the shards on this Ray cluster")
     parser.add_argument(
@@ -34,12 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    paths = options.paths
-    if options.mix:
-        names = weights_of(options.mix, options.variant)
-        paths = [resolve_alias(os.path.join(parent, name)) for parent in paths for name in names]
     recipe = in_variant(find_recipe(options.recipe), options.variant) if options.recipe else None
-    readers = open_all((path, options.skip_bad) for path in paths)
+    readers = open_all((path, options.skip_bad) for path in source_paths(options))
     for reader, excluded in zip(readers, read_exclusions(options.exclude, readers), strict=True):
         columns = RecipeColumns(recipe or default_recipe(reader, options.variant))
         policy = BadDataPolicy(options.skip_bad, excluded)

@@ -20,7 +20,7 @@ from rlds_bridge.pipeline.threads import ThreadBackend
 from rlds_bridge.pipeline.timings import Counter, Stopwatch
 from rlds_bridge.storage import remote
 
-_SAMPLES_BEFORE_STARTING = 512  # a peek or a small validation set is over before processes could start
+SAMPLES_BEFORE_STARTING = 512  # a peek or a small validation set is over before processes could start
 
 
 def can_use_processes(store: ImageStore) -> bool:
@@ -55,7 +55,7 @@ class Decoders:
     def pool_for(self, samples: int) -> DecoderPool | None:
         """The processes for a batch of so many samples, if they are ready."""
         self._samples += samples
-        if self._cannot_start or not (self._required or self._samples > _SAMPLES_BEFORE_STARTING):
+        if self._cannot_start or not (self._required or self._samples > SAMPLES_BEFORE_STARTING):
             return None
         try:
             if self._pool is None or not self._pool.is_usable:
