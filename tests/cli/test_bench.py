@@ -25,13 +25,13 @@ def bench(capsys, *arguments):
 def test_it_reports_the_stored_images_the_stages_and_a_bottleneck(tmp_path, capsys):
     steps = {"observation": {"image": np.zeros((3, 40, 50, 3), np.uint8)}, "action": np.zeros((3, 2), np.float32)}
     schema = rb.Schema(
-        {"observation": {"image": rb.ImageSpec((40, 50, 3), format="png")}, "action": rb.TensorSpec((2,))}
+        {"observation": {"image": rb.ImageSpec((40, 50, 3), format="jpeg")}, "action": rb.TensorSpec((2,))}
     )
-    png = rb.write_rlds(tmp_path / "png", [rb.Episode(steps)], name="png", schema=schema)
-    out = bench(capsys, png, write(tmp_path), make(tmp_path / "video"), "--camera", "primary=6x8")
+    jpeg = rb.write_rlds(tmp_path / "jpeg", [rb.Episode(steps)], name="jpeg", schema=schema)
+    out = bench(capsys, jpeg, write(tmp_path), make(tmp_path / "video"), "--camera", "primary=6x8")
     assert re.match(r"[\d,]+ samples/s in batches of 64", out)
     assert set(re.findall(r"image_primary: \S+ (\w+), loaded as 6x8", out)) == {"PNG", "JPEG", "video"}
-    assert "40x50 PNG" in out and "Bottleneck: " in out
+    assert "40x50 JPEG" in out and "Bottleneck: " in out
     assert sum(map(int, re.findall(r"^  \w+ +(\d+)%$", out, re.MULTILINE))) == pytest.approx(100, abs=3)
 
 
