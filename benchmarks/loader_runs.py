@@ -71,10 +71,12 @@ def beside_python(corpus: str, one_core_rate: float, seconds: float, threads: in
     samples_per_second(batches, WARM_UP_SECONDS)
 
     def time_of_steps(fetch: Callable[[], object]) -> float:
-        for _ in range(4):  # so that the loader has just as much ready as in the steady state
+        moments = []
+        for _ in range(15):
             fetch()
             step(rounds)
-        return timeit.timeit(lambda: (fetch(), step(rounds)), number=10)
+            moments.append(time.perf_counter())
+        return moments[-1] - moments[4]  # from when the loader has just as much ready as in the steady state
 
     shares = []
     deadline = time.perf_counter() + 2 * seconds

@@ -12,7 +12,6 @@ from rlds_bridge.core.errors import ConfigError, choices
 from rlds_bridge.recipes.catalogue import RECIPES, VARIANTS, resolve_alias
 from rlds_bridge.recipes.mixes import weights_of
 from rlds_bridge.recipes.recipe import Recipe
-from rlds_bridge.storage.files import PathLike
 
 
 def add_source_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,12 +21,13 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--variant", choices=VARIANTS, default="octo", help="whose mixes and recipes (default: octo)")
 
 
-def source_paths(options: argparse.Namespace) -> dict[PathLike, float]:
+def source_paths(options: argparse.Namespace) -> dict[str, float]:
     """The datasets that the user named, each with its weight."""
     if not options.mix:
         return dict.fromkeys(options.paths, 1.0)
     weights = weights_of(options.mix, options.variant)
-    return {resolve_alias(os.path.join(parent, name)): weights[name] for parent in options.paths for name in weights}
+    paths = {os.path.join(parent, name): weights[name] for parent in options.paths for name in weights}
+    return {str(resolve_alias(path)): weight for path, weight in paths.items()}
 
 
 def add_recipe_argument(parser: argparse.ArgumentParser) -> None:
