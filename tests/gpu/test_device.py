@@ -302,10 +302,10 @@ def test_strong_augmentations_pass_the_check(gpu, plain):
 
 def test_missing_libraries_are_named(simulated, octo, tmp_path, monkeypatch):
     monkeypatch.setenv("RLDS_BRIDGE_NVJPEG", str(tmp_path / "absent.so"))
-    with pytest.raises(rb.ConfigError, match=r"needs nvJPEG.*absent.so.*rlds-bridge\[cuda\]"):
+    with pytest.raises(rb.ConfigError, match=r"needs nvJPEG.*absent.so.*extra .cuda"):
         next(iter(on_gpu(octo)))
     monkeypatch.setitem(sys.modules, "triton", None)
-    with pytest.raises(rb.ConfigError, match=r"needs Triton.*rlds-bridge\[cuda\]"):
+    with pytest.raises(rb.ConfigError, match=r"needs Triton.*extra .cuda"):
         next(iter(on_gpu(octo)))
 
 

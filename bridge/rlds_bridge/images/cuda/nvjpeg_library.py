@@ -41,7 +41,7 @@ def load_nvjpeg(cuda_version: int) -> ctypes.CDLL:
             return library
     raise ConfigError(
         f"Decoding on a GPU needs nvJPEG, which could not be loaded ({'; '.join(faults)}). "
-        f"Run `pip install 'rlds-bridge[cuda]'`, or set ${PATH_VARIABLE} to the path of libnvjpeg.so."
+        f'Install rlds-bridge with the extra "cuda", or set ${PATH_VARIABLE} to the path of libnvjpeg.so.'
     )
 
 

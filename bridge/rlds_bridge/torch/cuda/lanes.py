@@ -55,5 +55,5 @@ def import_triton() -> None:
     except ImportError as error:
         raise ConfigError(
             f"Decoding on a GPU needs Triton, which could not be imported ({error}). "
-            "Run `pip install 'rlds-bridge[cuda]'`, or leave device out to decode on the CPU."
+            'Install rlds-bridge with the extra "cuda", or leave device out to decode on the CPU.'
         ) from None
