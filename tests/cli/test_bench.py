@@ -40,6 +40,16 @@ def test_the_default_cameras_are_those_of_octo_that_the_data_has(tmp_path, capsy
     assert "loaded as 256x256" in out and "wrist" not in out and "The loop waited" in out
 
 
+def test_damaged_images_are_named_or_passed_over(tmp_path, capsys):
+    steps = {"observation": {"image": [b"\xff\xd8\xff cut"] * 3}, "action": np.zeros((3, 2), np.float32)}
+    schema = rb.Schema(
+        {"observation": {"image": rb.ImageSpec((8, 8, 3), format="jpeg")}, "action": rb.TensorSpec((2,))}
+    )
+    path = rb.write_rlds(tmp_path, [rb.Episode(steps)], name="toy", schema=schema)
+    assert "record 0" in bench(capsys, path, "--camera", "primary=8")
+    assert "Bottleneck: " in bench(capsys, path, "--camera", "primary=8", "--skip-bad")
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

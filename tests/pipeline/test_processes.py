@@ -6,6 +6,7 @@ import itertools
 import os
 import pickle
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -185,8 +186,10 @@ def test_a_dataset_with_running_processes_goes_to_workers_and_pickles(path, cont
 
 def test_a_killed_decoder_is_reported_and_no_sample_is_lost(path):
     expected = head(rb.NumpyDataset(pipeline(path), batch_size=8, threads=0), 60)
-    iterator = iter(rb.NumpyDataset(pipeline(path), batch_size=8, processes=2))
+    dataset = rb.NumpyDataset(pipeline(path), batch_size=8, processes=2)
+    iterator = iter(dataset)
     seen = [copy.deepcopy(next(iterator))]
+    next(other := iter(dataset))
     watcher, first, _ = decoders()
     first.kill()
     while watcher.status() != psutil.STATUS_ZOMBIE:
@@ -194,7 +197,41 @@ def test_a_killed_decoder_is_reported_and_no_sample_is_lost(path):
     with pytest.raises(rb.BridgeError, match="decoding process has ended.*processes=0"):
         for batch in itertools.islice(iterator, 50):
             seen.append(copy.deepcopy(batch))
+    with pytest.raises(rb.BridgeError, match="decoding process has ended"):
+        head(other, 50)
     assert_same(seen + head(iterator, 60 - len(seen)), expected)
+
+
+def test_they_outlast_a_default_timeout_and_a_notice_of_pre_emption(path):
+    socket.setdefaulttimeout(60)
+    try:
+        iterator = iter(rb.NumpyDataset(pipeline(path), batch_size=8, processes=2))
+        next(iterator)
+    finally:
+        socket.setdefaulttimeout(None)
+    for process, notice in itertools.product(decoders(), (signal.SIGUSR1, signal.SIGTERM)):
+        process.send_signal(notice)
+    assert len(head(iterator, 50)) == 50
+
+
+def test_tiny_batches_on_many_cores_need_few_descriptors(path):
+    before = psutil.Process().num_fds()
+    iterator = iter(rb.NumpyDataset(pipeline(path), batch_size=1, processes=12))
+    for _ in range(300):
+        next(iterator)
+    assert psutil.Process().num_fds() < before + 128
+
+
+@pytest.mark.filterwarnings("ignore:.*masked as padding")
+def test_a_task_may_have_any_number_of_damaged_images(tmp_path):
+    damaged = episode(0, 40, wrist=False)
+    damaged.steps["observation"]["image"] = [damaged.steps["observation"]["image"][0]] + [b"\xff\xd8\xff cut"] * 39
+    source = rb.Source(rb.write_rlds(tmp_path, [damaged], name="toy"), split="train", skip_bad=True)
+    found, expected = (
+        rb.NumpyDataset(rb.Pipeline(source, window=16), batch_size=64, **how)
+        for how in ({"processes": 1}, {"threads": 0})
+    )
+    assert_same(head(found, 1), head(expected, 1))
 
 
 SCRIPT = """
@@ -296,7 +333,11 @@ def test_decoders_import_no_torch(path):
 
 @pytest.mark.parametrize(
     ("options", "words"),
-    [({"processes": -1}, "0 or more"), ({"processes": 1.5}, "0 or more"), ({"processes": 2, "threads": 2}, "not both")],
+    [
+        ({"processes": -1}, "0 or more"),
+        ({"processes": 2.0}, "whole number"),
+        ({"processes": 2, "threads": 2}, "not both"),
+    ],
 )
 def test_mistakes(path, options, words):
     with pytest.raises(rb.ConfigError, match=words):

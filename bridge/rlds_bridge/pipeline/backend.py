@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 from rlds_bridge.core.tree import Tree
 from rlds_bridge.pipeline.image_requests import BadImage, ImageRequest, Samples
 
+MOST_BATCHES_AHEAD = 48
+"""Whatever a back end's `lookahead`. Each batch in shared memory holds file descriptors, of which there may be 256."""
+
 ImageArrays: TypeAlias = Sequence[NDArray[Any]]
 """The arrays that one request is decoded into: one of shape (samples, images, ...) for each of its targets."""
 

@@ -1,6 +1,7 @@
 """Which back end a dataset's iterations get, and what it keeps from one to the next."""
 
 import functools
+import numbers
 from typing import Any
 
 from rlds_bridge.core.errors import ConfigError
@@ -22,8 +23,8 @@ class CpuBackends:
 
     def __init__(self, stream: Stream, threads: int | None = None, processes: int | None = None) -> None:
         for name, count in (("threads", threads), ("processes", processes)):
-            if count is not None and not (count >= 0 and int(count) == count):
-                raise ConfigError(f"{name} is 0 or more; found {count}.")
+            if count is not None and not (isinstance(count, numbers.Integral) and count >= 0):
+                raise ConfigError(f"{name} is 0 or more, as a whole number; found {count!r}.")
         if processes and threads is not None:
             raise ConfigError(f"Give threads or processes, not both; found {threads} and {processes}.")
         if processes and not can_use_processes(stream.source.store):

@@ -1,5 +1,6 @@
 """From a measured run to what holds it back, and what to change."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rlds_bridge.core import codecs
+from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.schema import ImageSpec
 from rlds_bridge.pipeline.decode import stored_images
-from rlds_bridge.pipeline.image_requests import BLANK, ImageRef
+from rlds_bridge.pipeline.fetch import Fetcher
+from rlds_bridge.pipeline.image_requests import BLANK, ImageRef, ImageRequest
 from rlds_bridge.pipeline.stream import Stream
 from rlds_bridge.pipeline.timings import Stopwatch, Timings
 
@@ -72,17 +75,25 @@ def stored_cameras(stream: Stream) -> list[StoredCamera]:
         rows = np.flatnonzero(request.refs["file"][:, 0] != BLANK)
         _, firsts = np.unique(request.refs["encoding"][rows, 0], return_index=True)
         for row in rows[firsts]:
-            ref = ImageRef(*request.refs[row, 0].item())
-            (image,) = stored_images(fetcher.fetch([ref], tuple(request.extents[row].tolist())))
-            spec = fetcher.store.encodings[ref.encoding].spec
-            if not isinstance(image, bytes):
-                kind, pixels = "video", image
-            elif isinstance(spec, ImageSpec):
-                kind, pixels = "JPEG" if codecs.is_jpeg(image) else "PNG", codecs.decode_image(image, 3)
-            else:
-                kind, pixels = "tensor", codecs.decode(spec, image)
-            found.append(StoredCamera(request.output.key, kind, pixels.shape[:2], request.output.shape[:2]))
+            with contextlib.suppress(DataError):  # the loader has said so already, or will
+                found.append(_stored_camera(fetcher, request, row))
     return list(dict.fromkeys(found))
+
+
+def _stored_camera(fetcher: Fetcher, request: ImageRequest, row: int) -> StoredCamera:
+    ref = ImageRef(*request.refs[row, 0].item())
+    (image,) = stored_images(fetcher.fetch([ref], tuple(request.extents[row].tolist())))
+    spec = fetcher.store.encodings[ref.encoding].spec
+    if not isinstance(image, bytes):
+        kind = "video"
+        pixels = image
+    elif isinstance(spec, ImageSpec):
+        kind = "JPEG" if codecs.is_jpeg(image) else "PNG"
+        pixels = codecs.decode_image(image, 3)
+    else:
+        kind = "tensor"
+        pixels = codecs.decode(spec, image)
+    return StoredCamera(request.output.key, kind, pixels.shape[:2], request.output.shape[:2])
 
 
 def diagnose(run: Run) -> Diagnosis:
@@ -93,7 +104,7 @@ def diagnose(run: Run) -> Diagnosis:
     if shares["fetch"] > _SLOW_STORAGE and not run.is_on_gpu:
         return Diagnosis("reading the files", list(_for_storage(run)))
     is_saturated = run.has_other_decoders and not run.is_on_gpu and run.own_cores > _SATURATED
-    if is_saturated or not run.cameras:
+    if is_saturated or not shares["decode"]:
         return Diagnosis("the training process, which puts the batches together", ["Use larger batches."])
     if run.is_on_gpu and all(camera.kind == "JPEG" for camera in run.cameras):
         return Diagnosis("reading and decoding JPEGs for the GPU", ["Use larger batches.", *_for_storage(run)])

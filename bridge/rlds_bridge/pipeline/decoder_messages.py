@@ -1,11 +1,13 @@
 """What a training process and its decoding processes say to each other.
 
 They share one socket, from which whichever process is idle takes the next `Task`. With a task come two descriptors:
-of its batch's pickled `BatchPlan`, and of the segment that the pixels go into. The reply is a pickled `Reply`.
+of its batch's pickled `BatchPlan`, and of the segment that the pixels go into. Each is answered by a `Reply`.
+Before any of those comes one value, which says that the processes are ready.
 """
 
 import os
 import pickle
+import socket
 import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,9 +17,7 @@ from rlds_bridge.pipeline.image_requests import ImageRequest
 from rlds_bridge.pipeline.tasks import TaskResult
 from rlds_bridge.storage.writing import write_all
 
-READY = b"ready"
-"""The first message from the decoding processes."""
-LONGEST_REPLY = 1 << 18
+_LONGEST_MESSAGE = 4096  # a longer value goes as a descriptor
 
 
 class Setup(NamedTuple):
@@ -72,3 +72,22 @@ def to_descriptor(value: object) -> int:
 def from_descriptor(descriptor: int) -> Any:
     """The value that `to_descriptor` wrote."""
     return pickle.loads(os.pread(descriptor, os.fstat(descriptor).st_size, 0))
+
+
+def send_value(connection: socket.socket, value: object) -> None:
+    """Send any value as one message."""
+    pickled = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+    if len(pickled) <= _LONGEST_MESSAGE:
+        connection.send(pickled)
+        return
+    with open(to_descriptor(value), "rb") as file:
+        socket.send_fds(connection, [b"-"], [file.fileno()])
+
+
+def receive_value(connection: socket.socket) -> Any:
+    """What `send_value` sent. Raises `EOFError` if the other end is closed."""
+    message, descriptors, _, _ = socket.recv_fds(connection, _LONGEST_MESSAGE, 1)
+    if not descriptors:
+        return pickle.loads(message)
+    with open(descriptors[0], "rb") as file:
+        return from_descriptor(file.fileno())

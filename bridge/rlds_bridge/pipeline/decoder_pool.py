@@ -3,7 +3,6 @@
 import errno
 import itertools
 import os
-import pickle
 import select
 import signal
 import socket
@@ -13,18 +12,24 @@ import threading
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from rlds_bridge.core.errors import BridgeError
-from rlds_bridge.pipeline.decoder_messages import LONGEST_REPLY, READY, TASK, BatchPlan, Reply, Setup, to_descriptor
+from rlds_bridge.pipeline.decoder_messages import TASK, BatchPlan, Reply, Setup, receive_value, to_descriptor
 from rlds_bridge.pipeline.ring import Segment
 from rlds_bridge.pipeline.tasks import TaskResult
 
 # A new interpreter that runs none of the user's code, so their script needs no `if __name__ == "__main__"`.
-# In a group of its own, Ctrl-C reaches only the training process.
-_PROGRAM = (
-    "import os, sys; os.setpgid(0, 0); sys.path[:] = sys.argv[3:]; "
-    "from rlds_bridge.pipeline.decoder_process import main; main(*map(int, sys.argv[1:3]))"
-)
+# Ctrl-C and a scheduler's notice of pre-emption are for the training process, which may need batches after them.
+_PROGRAM = """
+import os, signal, sys
+os.setpgid(0, 0)
+for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"):
+    signal.signal(getattr(signal, name), signal.SIG_IGN)
+sys.path[:] = sys.argv[3:]
+from rlds_bridge.pipeline.decoder_process import main
+main(int(sys.argv[1]), int(sys.argv[2]))
+"""
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}  # so that it may fork
 _EXIT_SECONDS = 5
 _live_pools: "weakref.WeakSet[DecoderPool]" = weakref.WeakSet()
@@ -49,10 +54,9 @@ class DecoderPool:
         self._lock = threading.Lock()
         self._numbers = itertools.count()
         self._pending: dict[int, PendingBatch] = {}  # by task
-        self._reply = bytearray(LONGEST_REPLY)
         self._connection, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         with theirs, open(to_descriptor(setup), "rb") as setup_file:
-            theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, LONGEST_REPLY)
+            theirs.setblocking(True)  # whatever `socket.setdefaulttimeout` says
             descriptors = (theirs.fileno(), setup_file.fileno())
             process = subprocess.Popen(
                 [sys.executable, "-c", _PROGRAM, *map(str, descriptors), *map(str, sys.path)],
@@ -72,8 +76,7 @@ class DecoderPool:
         """Whether the processes take tasks. Raises `BridgeError` if they could not start."""
         with self._lock:
             if not self._has_started.is_set() and self._incoming.poll(None if wait else 0):
-                if self._receive_message() != READY:
-                    raise self._failure()
+                self._receive()  # that they are ready
                 self._has_started.set()
         return self._has_started.is_set()
 
@@ -81,6 +84,8 @@ class DecoderPool:
         """Give out a task for each range of rows."""
         batch = PendingBatch(memory, len(tasks))
         with self._lock, open(to_descriptor(plan), "rb", buffering=0) as plan_file:
+            if not self.is_usable:
+                raise self._failure()
             batch_number = next(self._numbers)
             for rows in tasks:
                 number = next(self._numbers)
@@ -116,21 +121,18 @@ class DecoderPool:
                 self._receive_reply()
 
     def _receive_reply(self) -> None:
-        message = self._receive_message()
-        if not message:
-            raise self._failure()
-        reply: Reply = pickle.loads(message)
+        reply: Reply = self._receive()
         self._pending.pop(reply.task).outcomes.append(reply.outcome)
 
-    def _receive_message(self) -> memoryview:
-        """The next message, or none once the processes are gone."""
-        while True:
+    def _receive(self) -> Any:
+        while self.is_usable:
             try:
-                return memoryview(self._reply)[: self._connection.recv_into(self._reply)]
+                return receive_value(self._connection)
             except BlockingIOError:
                 self._incoming.poll()
-            except ConnectionError:
-                return memoryview(b"")
+            except (ConnectionError, EOFError):
+                break
+        raise self._failure()
 
     def _failure(self) -> BridgeError:
         self.is_usable = False

@@ -7,7 +7,6 @@ import contextlib
 import gc
 import mmap
 import os
-import pickle
 import select
 import signal
 import socket
@@ -19,7 +18,7 @@ import numpy as np
 
 from rlds_bridge.pipeline.backend import ImageArrays
 from rlds_bridge.pipeline.decode import warm_up
-from rlds_bridge.pipeline.decoder_messages import READY, TASK, BatchPlan, Reply, Setup, Task, from_descriptor
+from rlds_bridge.pipeline.decoder_messages import TASK, BatchPlan, Reply, Setup, Task, from_descriptor, send_value
 from rlds_bridge.pipeline.fetch import Fetcher, Prefetcher
 from rlds_bridge.pipeline.image_requests import ImageRequest
 from rlds_bridge.pipeline.tasks import TaskResult, load_images
@@ -47,7 +46,7 @@ def main(socket_descriptor: int, setup_descriptor: int) -> None:
             os.close(held_end)
             watch.register(watched_end, 0)
         with contextlib.suppress(ConnectionError):
-            connection.send(READY)
+            send_value(connection, "ready")
         watch.poll()
     finally:
         for child in children:
@@ -90,7 +89,7 @@ class _Decoder:
                 outcome = error
             for descriptor in descriptors:
                 os.close(descriptor)
-            connection.send(pickle.dumps(Reply(task.number, outcome)))
+            send_value(connection, Reply(task.number, outcome))
 
     def _run(self, task: Task, plan_descriptor: int, segment_descriptor: int) -> TaskResult:
         if task.batch not in self._plans:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rlds_bridge.pipeline.backend import MOST_BATCHES_AHEAD
 from rlds_bridge.pipeline.batch import ArraySpec, offsets_of, private_memory
 
 _SPARE_SEGMENTS = 10  # for the batches that a loop holds; beyond that the user is keeping them
@@ -92,7 +93,7 @@ class Ring:
                 if segment.size >= size and segment.is_free():
                     return segment.lend()
             self._segments = [segment for segment in self._segments if segment.size >= size or not segment.is_free()]
-            if len(self._segments) >= self._lookahead // rows + _SPARE_SEGMENTS:
+            if len(self._segments) >= min(self._lookahead // rows, MOST_BATCHES_AHEAD) + _SPARE_SEGMENTS:
                 return None
             self._segments.append(self._new_segment(size))
             return self._segments[-1].lend()

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import numpy as np
 
 from rlds_bridge.core.errors import ConfigError, DataChangedError
 from rlds_bridge.core.tree import Tree
-from rlds_bridge.pipeline.backend import ImageBackend
+from rlds_bridge.pipeline.backend import MOST_BATCHES_AHEAD, ImageBackend
 from rlds_bridge.pipeline.batch import Allocator, decode_text, split, stack
 from rlds_bridge.pipeline.fetch import Fetcher
 from rlds_bridge.pipeline.image_requests import BLANK, BadImage, ImageStore, Samples
@@ -116,7 +117,9 @@ class Stream:
         with contextlib.closing(backend):
             lookahead = REMOTE_LOOKAHEAD if self.remote_cache else _LOCAL_LOOKAHEAD
             prefetched = _ahead(stream, lambda samples: backend.prefetch(samples.images), lookahead)
-            submitted = _ahead((samples for samples, _ in prefetched), backend.submit, backend.lookahead)
+            submitted = _ahead(
+                (samples for samples, _ in prefetched), backend.submit, backend.lookahead, MOST_BATCHES_AHEAD
+            )
             for samples, wait in submitted:
                 decoded = wait()
                 self._handle_bad_images(samples, decoded.batch, decoded.bad_images)
@@ -169,14 +172,16 @@ def _groups(chunks: Iterable[IntArray], size: int) -> Iterator[list[IntArray]]:
         yield group
 
 
-def _ahead(stream: Iterable[Samples], start: Callable[[Samples], _T], count: int) -> Iterator[tuple[Samples, _T]]:
-    """Each item with what `start` gave for it, once that was also called for the `count` samples after it."""
+def _ahead(
+    stream: Iterable[Samples], start: Callable[[Samples], _T], count: int, most: float = math.inf
+) -> Iterator[tuple[Samples, _T]]:
+    """Each item with what `start` gave for it, once `count` samples or `most` items after it are started too."""
     started: collections.deque[tuple[Samples, _T]] = collections.deque()
     waiting = 0
     for samples in stream:
         started.append((samples, start(samples)))
         waiting += len(samples)
-        while started and waiting - len(started[0][0]) >= count:
+        while started and (waiting - len(started[0][0]) >= count or len(started) > most):
             waiting -= len(started[0][0])
             yield started.popleft()
     while started:

@@ -30,23 +30,29 @@ class _PinnedSegment(Segment):
                 "it to the DataLoader, which pins a copy."
             )
         weakref.finalize(self, _unpin, self.address, self.pages, os.getpid()).atexit = False
-        self._copies_done: torch.cuda.Event | None = None
+        self._copies_done: list[torch.cuda.Event] | None = None
 
     def is_free(self) -> bool:
-        """Whether the batch is gone, and all that the current stream had been given by then is done."""
+        """Whether the batch is gone, and all that each GPU's current stream had been given by then is done."""
         if not super().is_free():
             return False
         if self._copies_done is None:
-            self._copies_done = torch.cuda.current_stream().record_event()
-        return self._copies_done.query()
+            self._copies_done = [torch.cuda.current_stream(gpu).record_event() for gpu in _gpus_in_use()]
+        return all(event.query() for event in self._copies_done)
 
     def lend(self) -> Loan:
         self._copies_done = None
         return super().lend()
 
 
+def _gpus_in_use() -> list[int]:
+    """Those that a batch may have been copied to. Touching any other would make a context on it."""
+    return [gpu for gpu in range(torch.cuda.device_count()) if torch.cuda.memory_reserved(gpu)]
+
+
 def _unpin(address: int, pages: mmap.mmap, process: int) -> None:
     """`pages` is given so that they stay mapped until now. A forked child must not call CUDA."""
     if process == os.getpid():
-        torch.cuda.synchronize()
+        for gpu in _gpus_in_use():
+            torch.cuda.synchronize(gpu)
         torch.cuda.cudart().cudaHostUnregister(address)
