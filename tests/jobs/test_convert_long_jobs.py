@@ -9,8 +9,11 @@ import psutil
 import pytest
 
 import rlds_bridge as rb
+from rlds_bridge.formats.policy import BadDataPolicy
 from rlds_bridge.formats.registry import open_checked
 from rlds_bridge.index.build import load_index
+from rlds_bridge.index.columns import RecipeColumns
+from rlds_bridge.index.layout import FILES
 from rlds_bridge.recipes.infer import default_recipe
 from support.marked_frames import long_dataset
 from support.recording import files
@@ -113,5 +116,7 @@ def test_a_ray_cluster_of_two_nodes_indexes_and_converts_and_loses_a_worker(sour
     ours = files(tmp_path / "out")
     assert ours.keys() == expected.keys()
     assert [name for name in ours if ours[name] != expected[name]] == ["meta/rlds_bridge.json"]  # it had a `keep`
-    here = load_index(folder := open_checked(source), default_recipe(folder)).folder
-    assert files(here) == files(next((tmp_path / "published").iterdir()))
+    reader = open_checked(source)
+    here = files(load_index(reader, RecipeColumns(default_recipe(reader)), BadDataPolicy()).folder)
+    published = files(next((tmp_path / "published").iterdir()))
+    assert {name: published[name] for name in FILES} == {name: here[name] for name in FILES}

@@ -71,5 +71,5 @@ def test_a_descriptor_becomes_a_shared_storage():
 def test_no_other_file_reaches_into_torch():
     for path in Path(rlds_bridge.__file__).parent.rglob("*.py"):
         if path.name != "compat.py":
-            text = path.read_text()
+            text = path.read_text().replace("torch.__version__", "")
             assert not any(sign in text for sign in ("torch._", "data._utils", "Storage._", "f_locals")), path

@@ -34,7 +34,7 @@ def test_a_slow_stage_shows_and_so_does_the_waiting(path, workers):
     assert list(timings.stages) == ["samples", "fetch", "decode", "augment", "transforms", "batch"]
     assert min(timings.stages.values()) > 0 and timings.stages["transforms"] >= 44 * NAP
     assert 0 < timings.waited <= timings.elapsed < spent
-    assert workers or timings.waited >= 40 * NAP
+    assert workers or timings.waited >= 36 * NAP  # a DataLoader is heard from its second batch on
     assert sum(timings.shares.values()) == pytest.approx(1)
     assert f"Waited for batches {timings.waiting_share:.0%}" in str(timings)
 
