@@ -109,11 +109,17 @@ def streaming(corpus: Path, octo: Any, options: argparse.Namespace) -> None:
         note = f"({min(rates):.0f} to {max(rates):.0f}) {rate / middle('decode floor', 'rate'):.0%} of the floor"
         note += f", {rate / max(middle(peer, 'rate') for peer in peers):.1f}x Octo" if peers else ""
         row(name, f"{rate:.0f} samples/s", note)
-    print(f"Of {CORES} times one core's rate, and CPU time in the training process")
+    print(f"Of {CORES} times one core's rate")
     for name in (DEFAULT, OCTOS_EXAMPLE):
         share = middle(name, "rate") / (CORES * middle(ONE_CORE, "rate"))
-        row(name, f"{share:.0%}", f"{middle(name, 'own_cpu'):.0f} us a sample")
+        row(name, f"{share:.0%}")
     row("stages", "", ", ".join(f"{stage} {share:.0%}" for stage, share in results[DEFAULT][-1]["shares"].items()))
+    print("CPU time in the training process")
+    for size in (16, 64, 256):
+        row(
+            f"batches of {size}",
+            f"{ours('own_time', corpus=corpus, size=size, seconds=options.seconds):.0f} us a sample",
+        )
     print("Speed that a training step of pure Python keeps")
     for name, threads in (("the default", None), (f"threads={CORES + 1}", CORES + 1)):
         settings = {"one_core_rate": middle(ONE_CORE, "rate"), "seconds": options.seconds, "threads": threads}

@@ -21,10 +21,10 @@ from rlds_bridge.pipeline.timings import Stopwatch
 WARM_UP_SECONDS = 4  # as for Octo; by then the decoding processes are up
 
 
-def _mixture(corpus: str, batched: bool) -> Any:
+def _mixture(corpus: str, batched: bool, size: int = pretraining.BATCH) -> Any:
     from rlds_bridge import octo
 
-    return pretraining.mixture(octo, octo, corpus, pretraining.BATCH if batched else None)
+    return pretraining.mixture(octo, octo, corpus, size if batched else None)
 
 
 def _loader(corpus: str, batched: bool, workers: int, threads: int | None = None) -> Any:
@@ -43,18 +43,26 @@ def _used(loader: Any) -> Iterator[Any]:
 
 
 def stream(corpus: str, batched: bool, workers: int, seconds: float, threads: int | None = None) -> dict[str, Any]:
-    """The rate, and the microseconds of CPU that a sample takes in this process, with the system's."""
     loader = _loader(corpus, batched, workers, threads)
     batches = _used(loader)
     next(batches)
     first = since_start()
     samples_per_second(batches, WARM_UP_SECONDS)
     loader.dataset.timings(reset=True)
+    rate = samples_per_second(batches, seconds)
+    return {"first": first, "rate": rate, "shares": loader.dataset.timings().shares}
+
+
+def own_time(corpus: str, size: int, seconds: float) -> float:
+    """The microseconds of CPU that a sample takes in the training process, with the DataLoader's and the system's."""
+    from torch.utils.data import DataLoader
+
+    batches = iter(DataLoader(rb.TorchRLDSDataset(_mixture(corpus, True, size)), None))
+    samples_per_second(batches, WARM_UP_SECONDS)
     start = time.perf_counter()
     cpu_start = time.process_time()
     rate = samples_per_second(batches, seconds)
-    busy = (time.process_time() - cpu_start) / (time.perf_counter() - start)
-    return {"first": first, "rate": rate, "own_cpu": busy / rate * 1e6, "shares": loader.dataset.timings().shares}
+    return (time.process_time() - cpu_start) / (time.perf_counter() - start) / rate * 1e6
 
 
 def beside_python(corpus: str, one_core_rate: float, seconds: float, threads: int | None = None) -> float:

@@ -1,23 +1,27 @@
 """What a training process and its decoding processes say to each other.
 
 They share one socket, from which whichever process is idle takes the next `Task`. With a task come two descriptors:
-of its batch's pickled `BatchPlan`, and of the segment that the pixels go into. Each is answered by a `Reply`.
-Before any of those comes one value, which says that the processes are ready.
+of its batch's pickled `BatchPlan`, and of the segment that the pixels go into. The reply is the task's number,
+with the fields of its `TaskResult` or with its exception. Before any reply comes a value which says that all is ready.
 """
 
+import functools
 import os
 import pickle
 import socket
 import struct
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from rlds_bridge.pipeline.fetch import Fetcher
-from rlds_bridge.pipeline.image_requests import ImageRequest
-from rlds_bridge.pipeline.tasks import TaskResult
+from rlds_bridge.pipeline.image_requests import IMAGE_REF, ImageOutput, ImageRequest
 from rlds_bridge.storage.writing import write_all
 
 _LONGEST_MESSAGE = 4096  # a longer value goes as a descriptor
+_REQUEST_DTYPES = (IMAGE_REF, np.dtype(np.int64), np.dtype(np.float32))
+
+PackedRequest: TypeAlias = tuple[bytes, list[tuple[tuple[int, ...], bytes]]]
 
 
 class Setup(NamedTuple):
@@ -32,33 +36,51 @@ class Setup(NamedTuple):
 class BatchPlan(NamedTuple):
     """All that the tasks of one batch need."""
 
-    requests: Sequence[ImageRequest]
+    requests: list[PackedRequest]
     offsets: list[int]
     """Where in the segment each target of each request starts."""
     segment: int
     live_segments: list[int]
     """A process keeps only these mapped."""
-    upcoming: list[Sequence[ImageRequest]]
-    """The requests of later batches, whose reads are to be started."""
+    upcoming: list[list[PackedRequest]]
+    """The requests of later batches, whose reads the task of the first rows starts."""
 
 
 class Task(NamedTuple):
-    """Some rows of a batch to fetch and decode. A task without rows starts the reads of `BatchPlan.upcoming`."""
+    """Some rows of a batch to fetch and decode."""
 
     number: int
-    batch: int
     first_row: int
     end_row: int
 
 
-TASK = struct.Struct("4q")
+TASK = struct.Struct("3q")
 
 
-class Reply(NamedTuple):
-    """The outcome of a task."""
+def pack(request: ImageRequest) -> PackedRequest:
+    """A request in built-in types, which pickle several times as fast as arrays do."""
+    arrays = (request.refs, request.extents, request.parameters)
+    return _pickled_output(request.output), [(array.shape, array.tobytes()) for array in arrays]
 
-    task: int
-    outcome: TaskResult | Exception
+
+def unpack(packed: PackedRequest) -> ImageRequest:
+    """The request that `pack` was given."""
+    output, contents = packed
+    arrays = [
+        np.ndarray(shape, dtype, bytearray(data))
+        for (shape, data), dtype in zip(contents, _REQUEST_DTYPES, strict=True)
+    ]
+    return ImageRequest(_unpickled_output(output), *arrays)
+
+
+@functools.lru_cache
+def _pickled_output(output: ImageOutput) -> bytes:
+    return pickle.dumps(output)
+
+
+@functools.lru_cache
+def _unpickled_output(pickled: bytes) -> ImageOutput:
+    return pickle.loads(pickled)
 
 
 def to_descriptor(value: object) -> int:

@@ -1,5 +1,6 @@
 """The training process's end of its decoding processes: starting them, giving out tasks and collecting the replies."""
 
+import contextlib
 import errno
 import itertools
 import os
@@ -15,7 +16,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rlds_bridge.core.errors import BridgeError
-from rlds_bridge.pipeline.decoder_messages import TASK, BatchPlan, Reply, Setup, receive_value, to_descriptor
+from rlds_bridge.pipeline.decoder_messages import TASK, BatchPlan, Setup, receive_value, to_descriptor
 from rlds_bridge.pipeline.ring import Segment
 from rlds_bridge.pipeline.tasks import TaskResult
 
@@ -86,11 +87,10 @@ class DecoderPool:
         with self._lock, open(to_descriptor(plan), "rb", buffering=0) as plan_file:
             if not self.is_usable:
                 raise self._failure()
-            batch_number = next(self._numbers)
             for rows in tasks:
                 number = next(self._numbers)
                 self._pending[number] = batch
-                message = TASK.pack(number, batch_number, rows.start, rows.stop)
+                message = TASK.pack(number, rows.start, rows.stop)
                 self._send(message, [plan_file.fileno(), segment.descriptor])
         return batch
 
@@ -121,17 +121,14 @@ class DecoderPool:
                 self._receive_reply()
 
     def _receive_reply(self) -> None:
-        reply: Reply = self._receive()
-        self._pending.pop(reply.task).outcomes.append(reply.outcome)
+        task, outcome = self._receive()
+        self._pending.pop(task).outcomes.append(outcome if isinstance(outcome, Exception) else TaskResult(*outcome))
 
     def _receive(self) -> Any:
-        while self.is_usable:
-            try:
+        if self.is_usable:
+            self._incoming.poll()
+            with contextlib.suppress(ConnectionError, EOFError):
                 return receive_value(self._connection)
-            except BlockingIOError:
-                self._incoming.poll()
-            except (ConnectionError, EOFError):
-                break
         raise self._failure()
 
     def _failure(self) -> BridgeError:

@@ -18,7 +18,7 @@ import numpy as np
 
 from rlds_bridge.pipeline.backend import ImageArrays
 from rlds_bridge.pipeline.decode import warm_up
-from rlds_bridge.pipeline.decoder_messages import TASK, BatchPlan, Reply, Setup, Task, from_descriptor, send_value
+from rlds_bridge.pipeline.decoder_messages import TASK, BatchPlan, Setup, Task, from_descriptor, send_value, unpack
 from rlds_bridge.pipeline.fetch import Fetcher, Prefetcher
 from rlds_bridge.pipeline.image_requests import ImageRequest
 from rlds_bridge.pipeline.tasks import TaskResult, load_images
@@ -74,7 +74,6 @@ class _Decoder:
         self._fetcher = fetcher
         self._prefetcher = Prefetcher(fetcher)
         self._mapped: dict[int, mmap.mmap] = {}  # mapping a segment anew would cost a fault for every page
-        self._plans: dict[int, BatchPlan] = {}
 
     def serve(self, connection: socket.socket) -> None:
         while True:
@@ -82,36 +81,31 @@ class _Decoder:
             if not message:
                 return
             task = Task(*TASK.unpack(message))
-            outcome: TaskResult | Exception
+            outcome: object
             try:
-                outcome = self._run(task, *descriptors)
+                outcome = tuple(self._run(task, *descriptors))
             except Exception as error:  # the training process raises it
                 outcome = error
             for descriptor in descriptors:
                 os.close(descriptor)
-            send_value(connection, Reply(task.number, outcome))
+            send_value(connection, (task.number, outcome))
 
     def _run(self, task: Task, plan_descriptor: int, segment_descriptor: int) -> TaskResult:
-        if task.batch not in self._plans:
-            self._plans = {task.batch: from_descriptor(plan_descriptor)}
-        plan = self._plans[task.batch]
-        if task.first_row == task.end_row:
-            return self._prefetch(plan)
+        plan: BatchPlan = from_descriptor(plan_descriptor)
+        start = time.perf_counter()
+        for upcoming in plan.upcoming if task.first_row == 0 else ():
+            self._prefetcher.prefetch(list(map(unpack, upcoming)))
+        prefetching = time.perf_counter() - start
         if plan.segment not in self._mapped:
             self._mapped = {number: pages for number, pages in self._mapped.items() if number in plan.live_segments}
             self._mapped[plan.segment] = mmap.mmap(segment_descriptor, 0)
         pages = self._mapped[plan.segment]
         offsets = iter(plan.offsets)
-        arrays = [_arrays(request, pages, offsets) for request in plan.requests]
-        return load_images(self._fetcher, plan.requests, arrays, range(task.first_row, task.end_row))
-
-    def _prefetch(self, plan: BatchPlan) -> TaskResult:
-        start = time.perf_counter()
-        for requests in plan.upcoming:
-            self._prefetcher.prefetch(requests)
-        seconds = [0.0] * len(Counter)
-        seconds[Counter.FETCH] = time.perf_counter() - start
-        return TaskResult([], seconds)
+        requests = list(map(unpack, plan.requests))
+        arrays = [_arrays(request, pages, offsets) for request in requests]
+        result = load_images(self._fetcher, requests, arrays, range(task.first_row, task.end_row))
+        result.seconds[Counter.FETCH] += prefetching
+        return result
 
 
 def _arrays(request: ImageRequest, pages: mmap.mmap, offsets: Iterator[int]) -> ImageArrays:

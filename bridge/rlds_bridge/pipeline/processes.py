@@ -1,5 +1,6 @@
 """The back end that fetches and decodes in other processes, and so leaves this one's GIL to the training loop."""
 
+import math
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -8,18 +9,20 @@ import numpy as np
 
 from rlds_bridge.core.errors import BridgeError
 from rlds_bridge.core.tree import map_leaves
-from rlds_bridge.pipeline.backend import Decoded
+from rlds_bridge.pipeline.backend import MOST_BATCHES_AHEAD, Decoded
 from rlds_bridge.pipeline.batch import image_specs, offsets_of, place_images
-from rlds_bridge.pipeline.decoder_messages import BatchPlan, Setup
+from rlds_bridge.pipeline.decoder_messages import BatchPlan, PackedRequest, Setup, pack
 from rlds_bridge.pipeline.decoder_pool import DecoderPool
 from rlds_bridge.pipeline.fetch import Fetcher
 from rlds_bridge.pipeline.image_requests import ImageRequest, ImageStore, IndexedVideo, Samples
 from rlds_bridge.pipeline.ring import Ring, segment_of
-from rlds_bridge.pipeline.tasks import SAMPLES_PER_TASK, TASKS_AHEAD, gather, split_rows
+from rlds_bridge.pipeline.tasks import gather
 from rlds_bridge.pipeline.threads import ThreadBackend
 from rlds_bridge.pipeline.timings import Counter, Stopwatch
 from rlds_bridge.storage import remote
 
+_SAMPLES_PER_TASK = 16  # each reply wakes the training process
+_TASKS_AHEAD = 2  # for each process
 SAMPLES_BEFORE_STARTING = 512  # a peek or a small validation set is over before processes could start
 
 
@@ -32,7 +35,13 @@ def can_use_processes(store: ImageStore) -> bool:
 
 def lookahead_of(processes: int) -> int:
     """How many samples keep this many processes busy."""
-    return TASKS_AHEAD * SAMPLES_PER_TASK * processes
+    return _TASKS_AHEAD * _SAMPLES_PER_TASK * processes
+
+
+def _split_rows(count: int, processes: int) -> list[range]:
+    """The rows of each task. Small batches on many cores have smaller tasks, so that no process goes without."""
+    size = min(_SAMPLES_PER_TASK, math.ceil(count * MOST_BATCHES_AHEAD / (_TASKS_AHEAD * processes)))
+    return [range(count)[first : first + size] for first in range(0, count, size)]
 
 
 class Decoders:
@@ -80,11 +89,11 @@ class ProcessBackend:
         self._threads = threads
         self._stopwatch = stopwatch
         self._pool: DecoderPool | None = None
-        self._upcoming: list[Sequence[ImageRequest]] = []
+        self._upcoming: list[list[PackedRequest]] = []
 
     def prefetch(self, requests: Sequence[ImageRequest]) -> None:
         if self._pool:
-            self._upcoming.append(requests)  # they go with the next batch
+            self._upcoming.append(list(map(pack, requests)))  # they go with the next batch
         else:
             self._threads.prefetch(requests)
 
@@ -108,9 +117,9 @@ class ProcessBackend:
         if segment is None:  # many iterators at once
             return self._threads.submit(samples)
         live_segments = decoders.ring.numbers() + decoders.scratch.numbers()
-        plan = BatchPlan(samples.images, offsets_of(specs), segment.number, live_segments, self._upcoming)
-        tasks = split_rows(len(samples), decoders.count)
-        pending = pool.send(plan, segment, [range(0), *tasks] if self._upcoming else tasks, shared)
+        requests = list(map(pack, samples.images))
+        plan = BatchPlan(requests, offsets_of(specs), segment.number, live_segments, self._upcoming)
+        pending = pool.send(plan, segment, _split_rows(len(samples), decoders.count), shared)
         self._upcoming = []
 
         def wait() -> Decoded:

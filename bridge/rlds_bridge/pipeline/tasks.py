@@ -13,9 +13,6 @@ from rlds_bridge.pipeline.fetch import Fetcher, Packets
 from rlds_bridge.pipeline.image_requests import BLANK, BadImage, ImageRef, ImageRequest, ImageStore
 from rlds_bridge.pipeline.timings import Counter, Stopwatch
 
-SAMPLES_PER_TASK = 4  # milliseconds of work, yet every batch is shared out
-TASKS_AHEAD = 4
-"""How many tasks wait for each thread or process."""
 _ROWS_FETCHED_TOGETHER = 8  # a decoder evicts Python's code from the caches, so fetching between images is slower
 
 
@@ -25,12 +22,6 @@ class TaskResult(NamedTuple):
     bad_images: list[BadImage]
     seconds: list[float]
     """For each `Counter`."""
-
-
-def split_rows(count: int, workers: int) -> list[range]:
-    """The rows of each task. A large batch has larger tasks, but still several for each worker."""
-    size = max(SAMPLES_PER_TASK, count // (TASKS_AHEAD * workers))
-    return [range(count)[first : first + size] for first in range(0, count, size)]
 
 
 def load_images(
