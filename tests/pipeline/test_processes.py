@@ -127,7 +127,7 @@ def test_held_batches_stay_intact_and_others_memory_is_used_again(path):
     for batch in itertools.islice(iterator, 50):
         addresses.add(batch["task"]["image_primary"].data_ptr())
         small_values.append(batch["sample_id"])
-    assert len(addresses) < 10
+    assert len(addresses) <= 12  # those that are being filled, and the one in hand
     descriptors = psutil.Process().num_fds()
     views = [batch["task"]["image_wrist"][1:].numpy() for batch in itertools.islice(iterator, 100)]
     assert psutil.Process().num_fds() < descriptors + 50

@@ -19,7 +19,7 @@ from rlds_bridge.pipeline.image_requests import IMAGE_REF, ImageOutput, ImageReq
 from rlds_bridge.storage.writing import write_all
 
 _LONGEST_MESSAGE = 4096  # a longer value goes as a descriptor
-_REQUEST_DTYPES = (IMAGE_REF, np.dtype(np.int64), np.dtype(np.float32))
+_REQUEST_DTYPES: tuple[np.dtype[Any], ...] = (IMAGE_REF, np.dtype(np.int64), np.dtype(np.float32))
 
 PackedRequest: TypeAlias = tuple[bytes, list[tuple[tuple[int, ...], bytes]]]
 

@@ -2,6 +2,7 @@
 
 import math
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 
@@ -59,6 +60,7 @@ class Decoders:
         self._required = required
         self._samples = 0
         self._cannot_start = False
+        self._starting = threading.Lock()
         self._pool: DecoderPool | None = None
 
     def pool_for(self, samples: int) -> DecoderPool | None:
@@ -67,8 +69,9 @@ class Decoders:
         if self._cannot_start or not (self._required or self._samples > SAMPLES_BEFORE_STARTING):
             return None
         try:
-            if self._pool is None or not self._pool.is_usable:
-                self._pool = DecoderPool(Setup(self.count, self._fetcher, remote.current_settings()))
+            with self._starting:
+                if self._pool is None or not self._pool.is_usable:
+                    self._pool = DecoderPool(Setup(self.count, self._fetcher, remote.current_settings()))
             return self._pool if self._pool.is_ready(wait=self._required) else None
         except (BridgeError, OSError) as error:
             reason = error if isinstance(error, OSError) else "their own error is printed above"
