@@ -1,9 +1,7 @@
 """The batch stage: a batch's memory, and going between a batch and its single samples."""
 
-import functools
 import itertools
 import math
-import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -77,10 +75,8 @@ def place_images(batch: Tree, samples: Samples, memory: Iterator[NDArray[Any]]) 
     for request in samples.images:
         views = []
         for target in request.output.targets:
-            *parents, key = target.path
-            parent = functools.reduce(operator.getitem, parents, batch)
             array = next(memory)
-            parent[key] = array
+            target.put(batch, array)
             views.append(np.asarray(array).reshape(len(samples), -1, *request.output.shape))
         image_arrays.append(views)
     return image_arrays

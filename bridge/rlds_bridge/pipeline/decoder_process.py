@@ -109,6 +109,4 @@ class _Decoder:
 
 
 def _arrays(request: ImageRequest, pages: mmap.mmap, offsets: Iterator[int]) -> ImageArrays:
-    output = request.output
-    shapes = [(len(request.refs), target.images or 1, *output.shape) for target in output.targets]
-    return [np.ndarray(shape, output.dtype, pages, next(offsets)) for shape in shapes]
+    return [np.ndarray(shape, request.output.dtype, pages, next(offsets)) for shape in request.shapes()]

@@ -1,6 +1,8 @@
 """What the samples stage hands on: a batch's values, and a few arrays that describe the images still to come."""
 
 import enum
+import functools
+import operator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -85,6 +87,11 @@ class BatchField(NamedTuple):
     images: int | None
     """How many images a sample has there. None is one, without an axis for it."""
 
+    def put(self, batch: Tree, array: Any) -> None:
+        """Make `array` this field of the batch."""
+        *parents, key = self.path
+        functools.reduce(operator.getitem, parents, batch)[key] = array
+
 
 @dataclass(frozen=True, eq=False)
 class ImageOutput:
@@ -121,6 +128,10 @@ class ImageRequest:
     """For each sample, the offset and size of that camera's bytes over the whole episode."""
     parameters: NDArray[np.float32]
     """The drawn parameters of the camera's built-in augmentations, of shape (samples, steps, 4)."""
+
+    def shapes(self) -> list[tuple[int, ...]]:
+        """For each target, the shape that it is decoded in, which always has an axis for a sample's images."""
+        return [(len(self.refs), target.images or 1, *self.output.shape) for target in self.output.targets]
 
     def __getitem__(self, rows: slice) -> "ImageRequest":
         return ImageRequest(self.output, self.refs[rows], self.extents[rows], self.parameters[rows])

@@ -1,7 +1,6 @@
 """The back end that decodes JPEGs on a GPU, and joins them with the images that only the CPU can decode."""
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from pathlib import Path
@@ -103,9 +102,7 @@ class CudaBackend:
                 arrays = join(request, lane.cameras.get(number), own_parts)
                 host_arrays.append(arrays if on_host else [])
                 for target, array in zip(request.output.targets, arrays, strict=True):
-                    *parents, key = target.path
-                    parent = functools.reduce(operator.getitem, parents, batch)
-                    parent[key] = array.reshape(request.output.array_shape(target, len(samples)))
+                    target.put(batch, array.reshape(request.output.array_shape(target, len(samples))))
         bad_images = [bad for part in parts for bad in part.bad_images]
         return Decoded(batch, host_arrays, sorted(bad_images, key=lambda bad: (bad.row, bad.request)))
 

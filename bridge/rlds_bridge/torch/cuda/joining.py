@@ -50,7 +50,7 @@ class Joiner:
         elif parts and len(parts[0][0]) == len(request.refs):
             return list(parts[0][1])
         else:
-            arrays = [np.zeros(shape, request.output.dtype) for shape in _shapes(request)]
+            arrays = [np.zeros(shape, request.output.dtype) for shape in request.shapes()]
         for rows, own_arrays in parts:
             for array, addition in zip(arrays, own_arrays, strict=True):
                 array[rows] += addition
@@ -58,8 +58,4 @@ class Joiner:
 
     def _black_on_gpu(self, request: ImageRequest) -> list[torch.Tensor]:
         dtype = getattr(torch, request.output.dtype.name)
-        return [torch.zeros(shape, dtype=dtype, device=self._gpu.device) for shape in _shapes(request)]
-
-
-def _shapes(request: ImageRequest) -> list[tuple[int, ...]]:
-    return [(len(request.refs), target.images or 1, *request.output.shape) for target in request.output.targets]
+        return [torch.zeros(shape, dtype=dtype, device=self._gpu.device) for shape in request.shapes()]
