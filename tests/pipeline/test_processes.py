@@ -146,6 +146,12 @@ def test_iterators_in_several_threads_and_dropped_ones_share_the_processes(path)
 
 def test_more_tasks_than_the_socket_holds(path):
     own = rb.Pipeline(path, cameras=[rb.Camera("primary", (2, 2))])
+    found, expected = (rb.NumpyDataset(own, batch_size=8192, **how) for how in ({"processes": 1}, {"threads": 0}))
+    assert_same(head(found, 1), head(expected, 1))
+
+
+def test_more_iterators_than_the_ring_serves(path):
+    own = rb.Pipeline(path, cameras=[rb.Camera("primary", (2, 2))])
     iterators = [iter(dataset) for dataset in [rb.NumpyDataset(own, batch_size=512, processes=8)] * 12]
     expected = head(rb.NumpyDataset(own, batch_size=512, threads=0), 1)
     for iterator in iterators:
