@@ -173,6 +173,7 @@ def test_tfds_loads_the_folder_while_recording_goes_on(tmp_path):
     stop, counts = threading.Event(), []
     with EpisodeLogger(tmp_path) as logger:
         record(logger, 0, 1, terminated=True)
+        record(logger, 1, 1, terminated=True)
         logger.flush()
 
         def operate():
