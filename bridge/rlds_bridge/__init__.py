@@ -32,9 +32,9 @@ if TYPE_CHECKING:
     from rlds_bridge.images.resize import resize_image
     from rlds_bridge.jobs.convert import convert
     from rlds_bridge.jobs.merge import merge
+    from rlds_bridge.pipeline.camera import Camera
     from rlds_bridge.pipeline.config import (
         Blocks,
-        Camera,
         DiskCache,
         Filter,
         Goal,
@@ -104,9 +104,9 @@ _LAZY_NAMES = {
     "images.resize": ["resize_image"],
     "jobs.convert": ["convert"],
     "jobs.merge": ["merge"],
+    "pipeline.camera": ["Camera"],
     "pipeline.config": [
         "Blocks",
-        "Camera",
         "DiskCache",
         "Filter",
         "Goal",

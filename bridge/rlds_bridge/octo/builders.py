@@ -10,7 +10,8 @@ from rlds_bridge.octo.sources import DatasetRequest, to_request
 from rlds_bridge.octo.specs import call_with
 from rlds_bridge.octo.transforms import frame_options, trajectory_options
 from rlds_bridge.octo.undecoded import UndecodedStream
-from rlds_bridge.pipeline.config import Blocks, Camera, Conventions, DiskCache, Pipeline
+from rlds_bridge.pipeline.camera import Camera
+from rlds_bridge.pipeline.config import Blocks, Conventions, DiskCache, Pipeline
 from rlds_bridge.pipeline.opening import open_pipeline
 from rlds_bridge.pipeline.ranks import detect_ranks
 from rlds_bridge.storage.files import PathLike

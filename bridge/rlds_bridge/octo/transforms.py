@@ -6,7 +6,8 @@ from typing import Any
 from rlds_bridge.core.errors import ConfigError, choices
 from rlds_bridge.images import augment
 from rlds_bridge.octo.specs import call_with
-from rlds_bridge.pipeline.config import Camera, Filter, Goal, ImageDropout, Paraphrase
+from rlds_bridge.pipeline.camera import Camera
+from rlds_bridge.pipeline.config import Filter, Goal, ImageDropout, Paraphrase
 
 _AUGMENTATIONS: dict[str, Callable[..., augment.Augmentation]] = {
     "random_resized_crop": augment.RandomResizedCrop,

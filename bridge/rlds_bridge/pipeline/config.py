@@ -1,29 +1,23 @@
 """The config stage: the description of a pipeline. Nothing is read until a dataset is made from it."""
 
-import contextlib
-import inspect
 import math
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rlds_bridge.core.errors import ConfigError, choices
 from rlds_bridge.core.validation import check_counts, check_probability, freeze_list
-from rlds_bridge.images.augment import Augmentation
-from rlds_bridge.images.resize import check_size
 from rlds_bridge.index.statistics import METHODS, Normalization, Statistics
+from rlds_bridge.pipeline.camera import Camera
+from rlds_bridge.pipeline.user_functions import Transform, freeze_functions
 from rlds_bridge.recipes.catalogue import VARIANTS, Variant
 from rlds_bridge.recipes.mixes import weights_of
 from rlds_bridge.recipes.recipe import Recipe
 from rlds_bridge.storage.files import PathLike
-
-Transform: TypeAlias = Callable[[dict[str, Any], np.random.Generator], dict[str, Any]]
-ImageFunction: TypeAlias = Callable[[NDArray[np.uint8], np.random.Generator], NDArray[np.uint8]]
 
 
 @dataclass(frozen=True)
@@ -85,54 +79,6 @@ def oxe_mix(mix: str | Mapping[str, float], data_dir: PathLike, **options: Any) 
         Source(os.path.join(data_dir, name), **{"name": name, "weight": weight, **options})
         for name, weight in weights.items()
     ]
-
-
-def _freeze_functions(owner: object, name: str, argument: str, *other_kinds: type) -> None:
-    """Make the field a tuple of functions `f(argument, rng)`, or of objects of `other_kinds`. It may be one item."""
-    given = getattr(owner, name)
-    items = tuple(given) if isinstance(given, list | tuple) else (given,)
-    where = f"{type(owner).__name__}.{name}"
-    for item in items:
-        if isinstance(item, type):
-            raise ConfigError(f"{where} has the class {item.__name__}. Pass {item.__name__}().")
-        if isinstance(item, other_kinds):
-            continue
-        if isinstance(item, Augmentation):
-            raise ConfigError(f"{where} has {item}, which is for one camera. Put it in Camera(augment=).")
-        if not callable(item):
-            kinds = "".join(f"{kind.__name__} or " for kind in other_kinds)
-            raise ConfigError(f"{where} is a list of {kinds}functions f({argument}, rng); found {given!r}.")
-        try:
-            with contextlib.suppress(ValueError):  # some built-in functions have no signature to check
-                inspect.signature(item, follow_wrapped=False).bind(argument, "rng")
-        except TypeError as error:
-            raise ConfigError(f"{where} has {item!r}, which is called as f({argument}, rng): {error}.") from None
-    object.__setattr__(owner, name, items)
-
-
-@dataclass(frozen=True)
-class Camera:
-    """One view, which samples hold as `image_NAME` or `depth_NAME`. It is masked where a dataset lacks it."""
-
-    name: str
-    """A view of the recipes, such as "primary" or "wrist"."""
-    size: tuple[int, int] | None = None
-    """(height, width) to resize to. By default the stored size, which all datasets must then share."""
-    augment: Sequence[Augmentation | ImageFunction] = ()
-    """Applied in this order, after resizing, in training only. Each is a built-in augmentation or any
-    `f(images, rng)`, which gets one sample's window and goal as uint8 (N, H, W, 3) and returns that shape and type.
-    `rng` is a NumPy `Generator` keyed by the seed and the sample's number."""
-    reduced_decode: bool = field(default=False, kw_only=True)
-    """Decode a JPEG at a half, a quarter or an eighth of its size, where that divides both of its sides and leaves at
-    least `size`. It is faster, and the pixels differ slightly from TensorFlow's and from `resize_image`'s."""
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.reduced_decode, bool):
-            raise ConfigError(f"Camera.reduced_decode is True or False; found {self.reduced_decode!r}.")
-        if self.size is not None:
-            check_size(self.size)
-            object.__setattr__(self, "size", tuple(map(int, self.size)))
-        _freeze_functions(self, "augment", "images", Augmentation)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -295,13 +241,18 @@ class Pipeline:
         self._check_options()
         check_counts(self, "window", "horizon", "subsample_length", "action_dim", "proprio_dim")
         check_storage_options(self.blocks, self.disk_cache)
-        _freeze_functions(self, "transforms", "sample")
+        freeze_functions(self, "transforms", "sample")
         if not isinstance(self.seed, int | np.integer):
             raise ConfigError(f"The seed is an integer; found {self.seed!r}.")
         object.__setattr__(self, "seed", int(self.seed))
         future = self.future_actions
         if future is not None and (not isinstance(future, int) or future < 0 or self.horizon != 1):
             raise ConfigError(f"future_actions is 0 or more, and replaces horizon; found {future} and {self.horizon}.")
+
+    @property
+    def observations(self) -> int:
+        """How many observations a sample has."""
+        return self.window
 
     def _check_cameras(self) -> None:
         for name in ("cameras", "depth"):

@@ -1,60 +1,21 @@
 """The samples stage of a `Pipeline`: Octo's sample, with all but its pixels, for many samples at once."""
 
 import warnings
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.tree import Tree, take
-from rlds_bridge.pipeline import stateless_random
 from rlds_bridge.pipeline.config import Pipeline
-from rlds_bridge.pipeline.image_requests import BLANK, BadImage, ImageRequest, PixelFormat, Samples, blank_refs
+from rlds_bridge.pipeline.drawn import Drawn
+from rlds_bridge.pipeline.image_requests import BLANK, BadImage, ImageRequest, Samples
 from rlds_bridge.pipeline.mixture import Mixture
 from rlds_bridge.pipeline.order import IntArray, StepRefs
 from rlds_bridge.pipeline.ordering import Ordering
-from rlds_bridge.pipeline.sources import IndexedSource
-from rlds_bridge.pipeline.views import View
+from rlds_bridge.pipeline.sample_images import ImageChooser
 from rlds_bridge.pipeline.windows import Window, action_run, uniform_goals, window_steps
-
-
-class _Group(NamedTuple):
-    """Those of the samples that come from one dataset."""
-
-    dataset: int
-    source: IndexedSource
-    rows: IntArray
-    episodes: IntArray
-    """For each of `rows`, its episode's number within the dataset."""
-
-
-class _Drawn:
-    """The steps that some samples are drawn at. Each array has a row for each sample."""
-
-    def __init__(self, mixture: Mixture, numbers: IntArray, step_refs: StepRefs) -> None:
-        self._seed = mixture.order.seed
-        self.numbers = numbers
-        self.dataset = step_refs.dataset
-        self.step, self.length, self.episode_id = np.empty((3, len(numbers)), np.int64)
-        self.groups = []
-        for dataset in np.unique(step_refs.dataset).tolist():
-            source = mixture.sources[dataset]
-            rows = np.flatnonzero(step_refs.dataset == dataset)
-            episodes = source.episodes[step_refs.episode[rows]]
-            self.groups.append(_Group(dataset, source, rows, episodes))
-            self.length[rows] = source.index.episodes["length"][episodes]
-            self.episode_id[rows] = episodes - source.first_id
-            kept_step = source.index.steps["kept_step"][source.index.rows(episodes, step_refs.step[rows])]
-            self.step[rows] = kept_step.clip(0, self.length[rows] - 1)
-
-    def __len__(self) -> int:
-        return len(self.numbers)
-
-    def uniform(self, purpose: str, *axes: ArrayLike) -> NDArray[np.float64]:
-        """A draw in [0, 1) for each sample, along the last axis. Changing `purpose` would change a seed's samples."""
-        return stateless_random.uniform(self._seed, purpose, *axes, self.numbers)
 
 
 class SampleBuilder:
@@ -73,10 +34,11 @@ class SampleBuilder:
         self._goal = pipeline.goal
         self._keep_image_probability = pipeline.goal.keep_image_probability if train and pipeline.goal else None
         self._paraphrase = pipeline.paraphrase if train else None
-        self._dropout = pipeline.image_dropout if train else None
+        dropout = pipeline.image_dropout if train else None
+        self._images = ImageChooser(mixture.views, pipeline.window, pipeline.window - 1, dropout)
 
     def samples(self, numbers: IntArray, step_refs: StepRefs) -> Samples:
-        drawn = _Drawn(self.mixture, numbers, step_refs)
+        drawn = Drawn(self.mixture, numbers, step_refs)
         last_step = drawn.length - 1
         goal_step = last_step
         if self._goal:
@@ -88,7 +50,7 @@ class SampleBuilder:
 
         # The window and the goal are gathered side by side, and parted at the end.
         observed_steps = np.column_stack([window.history, goal_step]) if self._goal else window.history
-        images = self._images(drawn, observed_steps, shows_goal)
+        images = self._images.requests(drawn, observed_steps, shows_goal)
         observed = self._observed(drawn, observed_steps, images)
         observation = take(observed, np.s_[:, : self._window])
         observation["timestep_pad_mask"] = window.history_is_real
@@ -133,7 +95,7 @@ class SampleBuilder:
         else:
             batch["task"]["pad_mask_dict"][key][bad.row] = False
 
-    def _language(self, drawn: _Drawn) -> tuple[Tree, NDArray[np.bool_]]:
+    def _language(self, drawn: Drawn) -> tuple[Tree, NDArray[np.bool_]]:
         """The task's instruction with its mask, and which samples show their goal images."""
         shows_goal = np.ones(len(drawn), bool)
         if not self._has_language:
@@ -144,7 +106,7 @@ class SampleBuilder:
             texts[shows_goal] = b""
         return {"pad_mask_dict": {"language_instruction": texts != b""}, "language_instruction": texts}, shows_goal
 
-    def _instructions(self, drawn: _Drawn) -> NDArray[np.object_]:
+    def _instructions(self, drawn: Drawn) -> NDArray[np.object_]:
         """One of each sample's instructions, or an empty one."""
         texts = np.full(len(drawn), b"", object)
         draw = drawn.uniform("language")
@@ -157,7 +119,7 @@ class SampleBuilder:
                 texts[rows] = stored[np.arange(len(rows)), chosen]
         return texts
 
-    def _paraphrased(self, drawn: _Drawn, texts: NDArray[np.object_]) -> NDArray[np.object_]:
+    def _paraphrased(self, drawn: Drawn, texts: NDArray[np.object_]) -> NDArray[np.object_]:
         if self._paraphrase is None:
             return texts
         draw = drawn.uniform("which paraphrase")
@@ -168,7 +130,7 @@ class SampleBuilder:
                 texts[row] = variants[choice - 1].encode()
         return texts
 
-    def _observed(self, drawn: _Drawn, steps: IntArray, images: list[ImageRequest]) -> Tree:
+    def _observed(self, drawn: Drawn, steps: IntArray, images: list[ImageRequest]) -> Tree:
         """The observations at these steps, without the images but with their masks."""
         observed: Tree = {"timestep": steps.astype(np.int32)}
         masks = {request.output.key: request.refs["file"] != BLANK for request in images}
@@ -183,7 +145,7 @@ class SampleBuilder:
         observed["pad_mask_dict"] = {**masks, "timestep": np.ones(steps.shape, bool)}
         return observed
 
-    def _action_chunks(self, drawn: _Drawn, window: Window) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+    def _action_chunks(self, drawn: Drawn, window: Window) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
         """A chunk of actions for each observation, and its mask."""
         action = np.zeros((*window.actions.shape, self.mixture.action_dim), np.float32)
         mask = np.zeros(action.shape, bool)
@@ -195,7 +157,7 @@ class SampleBuilder:
             mask[rows, ..., :width] = window.action_is_real[rows, ..., None]
         return action, mask
 
-    def _action_run(self, drawn: _Drawn, goal: IntArray, future: int) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+    def _action_run(self, drawn: Drawn, goal: IntArray, future: int) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
         """OpenVLA's run of actions. Past the goal, normalised dimensions are zero and others, as a gripper's, stay."""
         run = action_run(drawn.step, goal, self._window, future)
         action = np.zeros((*run.steps.shape, self.mixture.action_dim), np.float32)
@@ -208,43 +170,3 @@ class SampleBuilder:
             action[rows, :, :width] = np.where(is_zero, 0, values)
             mask[rows, :, :width] = run.is_real[rows, :, None]
         return action, mask
-
-    def _images(self, drawn: _Drawn, steps: IntArray, shows_goal: NDArray[np.bool_]) -> list[ImageRequest]:
-        requests = [_request(drawn, view, steps) for view in self.mixture.views]
-        for request in requests:
-            request.refs["file"][~shows_goal, self._window :] = BLANK
-        self._drop_cameras(drawn, [request for request in requests if request.output.format is PixelFormat.RGB])
-        return requests
-
-    def _drop_cameras(self, drawn: _Drawn, requests: list[ImageRequest]) -> None:
-        if self._dropout is None or not requests:
-            return
-        cameras = np.arange(len(requests))[:, None]
-        is_present = np.array([request.refs["file"][:, self._window - 1] != BLANK for request in requests])
-        # The spared camera is `keep` if this dataset has it, and otherwise any that it has.
-        is_preferred = np.array([[view.name == self._dropout.keep] for view in self.mixture.views[: len(requests)]])
-        priority = 1 + is_preferred + drawn.uniform("spare", cameras)
-        spared = np.argmax(priority * is_present, axis=0)
-        is_dropped = (drawn.uniform("dropout", cameras) < self._dropout.probability) & (cameras != spared)
-        for request, rows in zip(requests, is_dropped, strict=True):
-            request.refs["file"][rows] = BLANK
-
-
-def _request(drawn: _Drawn, view: View, steps: IntArray) -> ImageRequest:
-    """One view's images at these steps. They are blank where a dataset lacks the view."""
-    refs = blank_refs(steps.shape)
-    extents = np.zeros((len(drawn), 2), np.int64)
-    for source, key, rows, episodes in _cameras(drawn, view):
-        refs[rows] = source.images.refs(key, episodes, steps[rows])
-        extents[rows] = source.images.extents(key, episodes)
-    return ImageRequest(view.output, refs, extents, view.augmentations.parameters(view.output.key, drawn.numbers))
-
-
-def _cameras(drawn: _Drawn, view: View) -> Iterator[tuple[IndexedSource, str, IntArray, IntArray]]:
-    """The stored cameras that give a view, each with the rows and episodes that it serves. Later ones win."""
-    for dataset, source, rows, episodes in drawn.groups:
-        if (key := view.keys[dataset]) is not None:
-            yield source, key, rows, episodes
-        if (key := view.swapped_keys[dataset]) is not None:
-            is_swapped = drawn.uniform("swap")[rows] < 0.5
-            yield source, key, rows[is_swapped], episodes[is_swapped]

@@ -13,9 +13,9 @@ from rlds_bridge.core.tree import Tree
 from rlds_bridge.images import augment, kernel
 from rlds_bridge.images.augment import Augmentation
 from rlds_bridge.pipeline import stateless_random
-from rlds_bridge.pipeline.config import ImageFunction, Transform
 from rlds_bridge.pipeline.image_requests import BLANK, ImageRequest
 from rlds_bridge.pipeline.order import IntArray
+from rlds_bridge.pipeline.user_functions import ImageFunction, Transform
 
 NumberedTransform = Callable[[Tree, int], Tree]
 """A function of a sample and its number in the stream, which counts on through the epochs."""

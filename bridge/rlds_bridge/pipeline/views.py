@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from rlds_bridge.core.errors import ConfigError, choices
 from rlds_bridge.core.schema import ImageSpec, LeafSpec
 from rlds_bridge.images import augment
-from rlds_bridge.pipeline.config import Camera, Pipeline
+from rlds_bridge.pipeline.camera import Camera
+from rlds_bridge.pipeline.config import Pipeline
 from rlds_bridge.pipeline.image_requests import BatchField, ImageOutput, PixelFormat
 from rlds_bridge.pipeline.sources import IndexedSource
 from rlds_bridge.pipeline.transforms import CameraAugmentations
@@ -51,7 +52,7 @@ def _resolve(camera: Camera, kind: str, pipeline: Pipeline, sources: Sequence[In
     else:
         pixel_format = PixelFormat.UNIT_DEPTH if pipeline.conventions.unit_depth else PixelFormat.DEPTH
     key = f"{kind}_{camera.name}"
-    targets = [BatchField(("observation", key), pipeline.window)]
+    targets = [BatchField(("observation", key), pipeline.observations)]
     if pipeline.goal:
         targets.append(BatchField(("task", key), None))
     augmentations = CameraAugmentations(camera.augment if train else (), pipeline.seed)

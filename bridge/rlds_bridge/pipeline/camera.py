@@ -1,0 +1,34 @@
+"""`Camera`, the description of one view of the samples."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from rlds_bridge.core.errors import ConfigError
+from rlds_bridge.images.augment import Augmentation
+from rlds_bridge.images.resize import check_size
+from rlds_bridge.pipeline.user_functions import ImageFunction, freeze_functions
+
+
+@dataclass(frozen=True)
+class Camera:
+    """One view, which samples hold as `image_NAME` or `depth_NAME`. It is masked where a dataset lacks it."""
+
+    name: str
+    """A view of the recipes, such as "primary" or "wrist"."""
+    size: tuple[int, int] | None = None
+    """(height, width) to resize to. By default the stored size, which all datasets must then share."""
+    augment: Sequence[Augmentation | ImageFunction] = ()
+    """Applied in this order, after resizing, in training only. Each is a built-in augmentation or any
+    `f(images, rng)`, which gets one sample's window and goal as uint8 (N, H, W, 3) and returns that shape and type.
+    `rng` is a NumPy `Generator` keyed by the seed and the sample's number."""
+    reduced_decode: bool = field(default=False, kw_only=True)
+    """Decode a JPEG at a half, a quarter or an eighth of its size, where that divides both of its sides and leaves at
+    least `size`. It is faster, and the pixels differ slightly from TensorFlow's and from `resize_image`'s."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.reduced_decode, bool):
+            raise ConfigError(f"Camera.reduced_decode is True or False; found {self.reduced_decode!r}.")
+        if self.size is not None:
+            check_size(self.size)
+            object.__setattr__(self, "size", tuple(map(int, self.size)))
+        freeze_functions(self, "augment", "images", Augmentation)
