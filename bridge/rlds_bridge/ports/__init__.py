@@ -1,0 +1,1 @@
+"""The data settings of other training code, each in one call."""
