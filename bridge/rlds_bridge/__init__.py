@@ -41,6 +41,7 @@ if TYPE_CHECKING:
         ImageDropout,
         Paraphrase,
         Pipeline,
+        RelativeActions,
         Source,
         oxe_mix,
     )
@@ -80,6 +81,7 @@ __all__ = [
     "RandomRot90",
     "RandomSaturation",
     "Recipe",
+    "RelativeActions",
     "Schema",
     "SequenceSpec",
     "Source",
@@ -113,6 +115,7 @@ _LAZY_NAMES = {
         "ImageDropout",
         "Paraphrase",
         "Pipeline",
+        "RelativeActions",
         "Source",
         "oxe_mix",
     ],

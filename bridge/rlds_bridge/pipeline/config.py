@@ -3,7 +3,7 @@
 import math
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -18,6 +18,31 @@ from rlds_bridge.recipes.catalogue import VARIANTS, Variant
 from rlds_bridge.recipes.mixes import weights_of
 from rlds_bridge.recipes.recipe import Recipe
 from rlds_bridge.storage.files import PathLike
+
+
+@dataclass(frozen=True)
+class RelativeActions:
+    """Action chunks as differences from the current state. The statistics are taken of those differences."""
+
+    dimensions: Sequence[int | str] | Mapping[int | str, int | str] | None = None
+    """The action's dimensions to change, by number or name. Each is paired with the state's dimension of that number
+    or name, or in a dict with the one given. By default the absolute ones but grippers, paired by name."""
+    per_offset: bool = field(default=False, kw_only=True)
+    """Take statistics for each place in the chunk, since later actions lie further away. By default they are pooled."""
+
+    def __post_init__(self) -> None:
+        given = self.dimensions
+        if given is None:
+            return
+        if isinstance(given, str) or not isinstance(given, Iterable):
+            raise ConfigError(f"RelativeActions takes a list or a dict of dimensions; found {given!r}.")
+        pairs = dict(given) if isinstance(given, Mapping) else {dimension: dimension for dimension in given}
+        for dimension in (*pairs, *pairs.values()):
+            if isinstance(dimension, bool) or not isinstance(dimension, int | np.integer | str):
+                raise ConfigError(
+                    f"RelativeActions takes the numbers or names of dimensions, such as [0, 1, 2]; found {dimension!r}."
+                )
+        object.__setattr__(self, "dimensions", pairs)
 
 
 @dataclass(frozen=True)

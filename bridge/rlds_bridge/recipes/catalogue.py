@@ -58,7 +58,7 @@ def in_variant(recipe: Recipe, variant: Variant) -> Recipe:
     original = ENTRIES[recipe.name]
     wanted = original.for_openvla()
     names = [field.name for field in fields(Recipe)]
-    untouched = [name for name in names if getattr(recipe, name) == getattr(original, name)]
+    untouched = [name for name in names if getattr(recipe, name) == getattr(original, name) != getattr(wanted, name)]
     return replace(recipe, **{name: getattr(wanted, name) for name in untouched})
 
 

@@ -57,8 +57,8 @@ _CLOSED = Field("observation/gripper", "gripper_closed")
 
 def _aloha_arm(side: str, first: int) -> tuple[Field, Field]:
     names = tuple(f"{side}_{name}" for name in joints(6))
-    opening = Field("action", f"{side}_gripper", columns=first + 6, normalize=False)
-    return Field("action", names, columns=slice(first, first + 6)), opening
+    opening = Field("action", f"{side}_gripper", columns=first + 6, normalize=False, absolute=True)
+    return Field("action", names, columns=slice(first, first + 6), absolute=True), opening
 
 
 _ALOHA = CatalogEntry(
@@ -94,7 +94,10 @@ A_TO_C = {
         _ALOHA,
         robot="Mobile ALOHA",
         cameras={view: key for view, key in _ALOHA.cameras.items() if view != "secondary"},
-        action=(*_ALOHA.action, Field("action", ("base_linear", "base_angular"), columns=slice(14, 16))),
+        action=(
+            *_ALOHA.action,
+            Field("action", ("base_linear", "base_angular"), columns=slice(14, 16), absolute=False),
+        ),
         aliases=["aloha_mobile"],
     ),
     "aloha_static_dataset": _ALOHA,

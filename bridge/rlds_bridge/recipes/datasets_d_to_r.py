@@ -153,7 +153,7 @@ D_TO_R = {
         robot="several, wheeled",
         transform=RelabelLocalWaypoints(stride=3),
         cameras=FRONT,
-        action=(Field("action", ("forward", "left")),),
+        action=(Field("action", ("forward", "left"), absolute=False),),
         state=(Field(STATE, ("x", "y", "yaw")),),
         language=INSTRUCTION,
         notes="Every third step. An episode that starts at rest has no scale, and counts as empty.",

@@ -50,7 +50,7 @@ def droid_recipe(
         raise ConfigError(f"DROID has no action space {action_space!r}. {choices(action_space, _SPACES)}")
     is_joints = action_space.startswith("joint")
     stored = "action_dict/gripper_position"
-    opening = Field(stored, "gripper_closed") if is_joints else gripper(stored, convert=invert_gripper)
+    opening = Field(stored, "gripper_closed", absolute=True) if is_joints else gripper(stored, convert=invert_gripper)
     return CatalogEntry(
         name="droid",
         robot="Franka",
@@ -63,7 +63,10 @@ def droid_recipe(
             "wrist": "observation/wrist_image_left",
         },
         swap=("primary", "secondary"),
-        action=(Field(f"action_dict/{action_space}", _SPACES[action_space]), opening),
+        action=(
+            Field(f"action_dict/{action_space}", _SPACES[action_space], absolute=action_space.endswith("position")),
+            opening,
+        ),
         state=(Field("observation/joint_position", joints(7)), _CLOSED) if is_joints else _POSE_STATE,
         language=f"{INSTRUCTION}*",
         aliases=["droid_100"],

@@ -24,10 +24,21 @@ class CatalogEntry(Recipe):
     openvla: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """The fields that OpenVLA sets otherwise, beyond its general rules."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "action", tuple(map(_marked_if_delta, self.action)))
+
     def for_openvla(self) -> "CatalogEntry":
         """This entry as OpenVLA has it: every instruction is kept, and the state is padded to eight dimensions."""
         general = {"language": self.language or "*language_instruction", "state": _padded(self.state)}
         return replace(self, **{**general, **self.openvla})
+
+
+def _marked_if_delta(part: Field | Constant) -> Field | Constant:
+    """The catalogue names every change `delta_...`, so its tables need not also say that it is not absolute."""
+    if isinstance(part, Constant) or part.absolute is not None or not part.names:
+        return part
+    return replace(part, absolute=False) if all(name.startswith("delta_") for name in part.names) else part
 
 
 def padding(count: int) -> Constant:

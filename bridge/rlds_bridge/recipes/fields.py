@@ -28,7 +28,7 @@ def joints(count: int) -> tuple[str, ...]:
 
 def gripper(key: str, column: int = -1, convert: Convert | None = None) -> Field:
     """An action's gripper, which is not normalised. After `convert` it is 1 for open, unless the notes say not."""
-    return Field(key, GRIPPER, columns=column, convert=convert, normalize=False)
+    return Field(key, GRIPPER, columns=column, convert=convert, normalize=False, absolute=True)
 
 
 STATE = "observation/state"

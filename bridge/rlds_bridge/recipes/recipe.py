@@ -33,10 +33,15 @@ class Field:
     """Maps the picked float32 array of shape (steps, columns) to the wanted one, of shape (steps, dimensions)."""
     normalize: bool = True
     """Whether the loader normalises these dimensions. False suits a gripper that is already 0 or 1."""
+    absolute: bool | None = field(default=None, compare=False)
+    """True for an action that is a target, such as a joint angle or a gripper's opening. False for a change from one
+    step to the next. None if that is not known. Setting it needs no new index."""
 
     def __post_init__(self) -> None:
         if self.names is not None:
             object.__setattr__(self, "names", _as_tuple(self.names))
+        if not isinstance(self.absolute, bool | None):
+            raise ConfigError(f"Field.absolute is True, False or None; found {self.absolute!r}.")
 
 
 @stable_id("constant")
@@ -216,14 +221,30 @@ def _vector(parts: Sequence[Field | Constant], values: Mapping[str, Any], count:
             names = part.names
         else:
             block = _field_values(part, _lookup(values, part.key, count))
-            stem = part.key.rpartition("/")[2]
             width = block.shape[-1]
-            names = part.names or ([stem] if width == 1 else [f"{stem}_{at}" for at in range(width)])
+            names = part.names or _default_names(part, width)
             if len(names) != width:
                 raise ConfigError(f"{part.key!r} gives {width} dimensions for the names {names}.")
         blocks.append(block)
         dimensions += [Dimension(name, part.normalize, isinstance(part, Constant)) for name in names]
     return Vector(np.concatenate(blocks, axis=-1) if blocks else np.empty((count, 0), np.float32), dimensions)
+
+
+def _default_names(part: Field, width: int) -> list[str]:
+    stem = part.key.rpartition("/")[2]
+    return [stem] if width == 1 else [f"{stem}_{at}" for at in range(width)]
+
+
+def parts_by_dimension(parts: Sequence[Field | Constant], dimensions: Sequence[Dimension]) -> list[Field | Constant]:
+    """The part that gave each dimension. A field without names has its width only in the data, so its names tell."""
+    found: list[Field | Constant] = []
+    for part in parts:
+        width = len(part.names or ())
+        if isinstance(part, Field) and not width:
+            names = [dimension.name for dimension in dimensions[len(found) :]]
+            width = next(n for n in range(len(names), -1, -1) if names[:n] == _default_names(part, n))
+        found += [part] * width
+    return found
 
 
 def _field_values(part: Field, value: Any) -> NDArray[np.float32]:
