@@ -57,7 +57,7 @@ def test_saved_statistics_load_and_replace_the_computed_ones(tmp_path):
     folder, path = write(tmp_path), tmp_path / "statistics.json"
     rb.TorchRLDSDataset(rb.Pipeline(folder, proprio=True)).statistics["toy"].save(path)
     content = json.loads(path.read_text())
-    assert list(content) == ["action", "proprio", "num_transitions", "num_trajectories"]
+    assert list(content) == ["action", "proprio", "num_transitions", "num_trajectories", "version"]
     assert (content["num_transitions"], content["num_trajectories"]) == (24, 6)
     content["action"].update(mean=[0, 0, 0], std=[1, 2, 1])
     path.write_text(json.dumps({"other": content, "toy": content}), encoding="utf-8-sig")  # a checkpoint's form

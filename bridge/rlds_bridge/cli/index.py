@@ -16,7 +16,7 @@ from rlds_bridge.formats.exclusions import read_exclusions
 from rlds_bridge.formats.policy import BadDataPolicy
 from rlds_bridge.formats.registry import open_all
 from rlds_bridge.index.build import load_index
-from rlds_bridge.index.columns import RecipeColumns
+from rlds_bridge.index.columns import recipe_columns
 from rlds_bridge.index.layout import REASONS
 from rlds_bridge.index.published import publish
 from rlds_bridge.index.table import Index
@@ -28,6 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_source_arguments(parser)
     add_recipe_argument(parser)
     add_leniency_arguments(parser)
+    parser.add_argument(
+        "--extras", nargs="+", default=[], metavar="KEY", help="also hold these keys, for Pipeline(extras=)"
+    )
     parser.add_argument("--ray", metavar="ADDRESS", help="read the shards on this Ray cluster")
     parser.add_argument(
         "--publish", action="store_true", help="copy the index beside the data, or to $RLDS_BRIDGE_INDEXES"
@@ -39,7 +42,7 @@ def run(options: argparse.Namespace) -> None:
     recipe = in_variant(find_recipe(options.recipe), options.variant) if options.recipe else None
     readers = open_all((path, options.skip_bad) for path in source_paths(options))
     for reader, excluded in zip(readers, read_exclusions(options.exclude, readers), strict=True):
-        columns = RecipeColumns(recipe or default_recipe(reader, options.variant))
+        columns = recipe_columns(reader, recipe or default_recipe(reader, options.variant), options.extras)
         policy = BadDataPolicy(options.skip_bad, excluded)
         index = load_index(reader, columns, policy, rebuild=options.rebuild, ray=options.ray)
         say(f"{reader.name}: {_summary(index)}")

@@ -1,15 +1,19 @@
 """The list of bad episodes that `verify` writes, and that the loader, `convert` and `merge` leave out."""
 
+import os
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.formats.reader import DatasetReader
-from rlds_bridge.storage.files import PathLike, location, read_json
+from rlds_bridge.storage.files import Location, PathLike, location, read_json
 from rlds_bridge.storage.writing import write_json
 
 _VERSION = 1
+
+Exclusions: TypeAlias = PathLike | Collection[int] | Mapping[str, Collection[int]]
+"""A file that `verify` wrote, episodes of the training split, or episodes by split."""
 
 
 def write_exclusions(path: Path, bad: Mapping[DatasetReader, Collection[int]]) -> None:
@@ -25,10 +29,12 @@ def write_exclusions(path: Path, bad: Mapping[DatasetReader, Collection[int]]) -
     write_json(path, {"version": _VERSION, "datasets": datasets})
 
 
-def read_exclusions(path: PathLike | None, readers: Sequence[DatasetReader]) -> list[frozenset[int]]:
-    """For each dataset, the `excluded` of its `BadDataPolicy`. The list must be about at least one of them."""
+def read_exclusions(path: Exclusions | None, readers: Sequence[DatasetReader]) -> list[frozenset[int]]:
+    """For each dataset, the `excluded` of its `BadDataPolicy`. A file must be about at least one of them."""
     if path is None:
         return [frozenset()] * len(readers)
+    if not isinstance(path, str | os.PathLike | Location):
+        return [_typed_numbers(path, reader) for reader in readers]
     content = read_json(location(path))
     version = content.get("version")
     if version != _VERSION:
@@ -42,6 +48,15 @@ def read_exclusions(path: PathLike | None, readers: Sequence[DatasetReader]) -> 
         return [_numbers(positions or {}, reader, path) for positions, reader in zip(found, readers, strict=True)]
     except (KeyError, TypeError, AttributeError) as error:
         raise DataError(f"{path} is not a list of bad episodes ({error!r}). Write it with `verify`.") from None
+
+
+def _typed_numbers(given: Collection[int] | Mapping[str, Collection[int]], reader: DatasetReader) -> frozenset[int]:
+    by_split = given if isinstance(given, Mapping) else {None: given}
+    if not all(isinstance(positions, Collection) for positions in by_split.values()):
+        raise ConfigError(f"exclude is a file, a list of episodes, or such lists by split; found {given!r:.80}.")
+    return frozenset(
+        reader.number_of(position, split, "exclude") for split, positions in by_split.items() for position in positions
+    )
 
 
 def _positions_of_each(

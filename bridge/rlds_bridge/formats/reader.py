@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.core.episode import Episode
@@ -156,6 +157,8 @@ class DatasetReader:
     """The name under which to look for a built-in recipe. None if the name says nothing of the content."""
     ends_with_observation: bool = True
     """Whether an episode's last step may hold only the final observation, with an action that nobody took."""
+    is_recording: bool = False
+    """Whether our recorder wrote it, so that no recipe can mean to train on such a step."""
     state_key: str | None = None
     """The key that holds the whole state, in a format that says which."""
     signature: str = ""
@@ -201,6 +204,23 @@ class DatasetReader:
                 shard = shards[bisect.bisect(shards, number, key=lambda shard: shard.first) - 1]
                 return EpisodeRef(shard, number - shard.first, split, number - span.start, self.schema)
         raise IndexError(f"{self.path} has {self.episode_count} episodes, and none has the number {number}.")
+
+    def number_of(self, position: object, split: str | None, where: str) -> int:
+        """The number within the dataset of an episode that a user names. `where` says where they named it.
+
+        Without a split it is one of "train", or else of the first split.
+        """
+        if split is None:
+            split = "train" if "train" in self.spans else next(iter(self.spans), "train")
+        if split not in self.spans:
+            raise ConfigError(f"{where}: {self.path} has no split {split!r}. {choices(split, self.spans)}")
+        span = self.spans[split]
+        if isinstance(position, bool) or not isinstance(position, int | np.integer) or not 0 <= position < len(span):
+            raise ConfigError(
+                f"{where}: expected an episode of {split!r} in {self.path}, from 0 to {len(span) - 1}; "
+                f"found {position!r:.80}."
+            )
+        return span[position]
 
     def episodes(self, expression: str = "all") -> Iterator[EpisodeRef]:
         """The episodes that a TFDS split expression names."""

@@ -15,8 +15,9 @@ from rlds_bridge.formats.policy import Cause
 from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.index.layout import EPISODE, FILES, MANIFEST, VERSION, Layout, common_layout
 from rlds_bridge.index.shard_index import Part
-from rlds_bridge.index.statistics import Statistics, VectorStatistics, to_json
+from rlds_bridge.index.statistics import Statistics, to_json
 from rlds_bridge.index.table import Index
+from rlds_bridge.index.vector_statistics import VectorStatistics
 from rlds_bridge.storage.writing import copy_ranges, write_json
 
 _BYTES_PER_READ = 8 << 20

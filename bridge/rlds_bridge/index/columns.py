@@ -1,21 +1,27 @@
 """The two choices of what an index holds: the values that a recipe gives, or the values as they are stored."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.frames import Frames, object_array
-from rlds_bridge.core.tree import flatten
+from rlds_bridge.core.tree import flatten, take
 from rlds_bridge.formats.policy import Cause
+from rlds_bridge.formats.reader import DatasetReader
+from rlds_bridge.index.extras import extra_columns
 from rlds_bridge.index.fingerprint import Fingerprint, fingerprint
 from rlds_bridge.index.rows import StepValues
 from rlds_bridge.recipes.catalogue import RECIPES
-from rlds_bridge.recipes.recipe import Constant, Recipe, standardize
+from rlds_bridge.recipes.entry import CatalogEntry
+from rlds_bridge.recipes.recipe import Constant, Recipe, StandardizedEpisode, action_key, standardize
+from rlds_bridge.recipes.tracing import trace
+from rlds_bridge.recipes.transforms import drop_final_observation, has_closing_step
 
 NO_STATE = (Constant("none"),)
 """The one zero that Octo gives as the state of a dataset that has none."""
@@ -36,9 +42,14 @@ class RecipeColumns:
     """The action, state, instructions and cameras that a recipe gives."""
 
     recipe: Recipe
+    drops_closing_step: bool = False
+    """Whether a last step that only holds the final observation is left out, if the recipe's transform keeps it."""
+    extras: tuple[str, ...] = ()
+    """Keys of the steps or the metadata to hold as they are stored."""
 
     def fingerprint(self, *, portable: bool = False) -> Fingerprint:
-        return fingerprint((self._indexed, self._indexes_rejected), portable=portable)
+        options = (self.drops_closing_step, self.extras) if self.drops_closing_step or self.extras else ()
+        return fingerprint((self._indexed, self._indexes_rejected, *options), portable=portable)
 
     def select(self, episode: Episode) -> tuple[StepValues | None, Cause | None]:
         recipe = self._indexed
@@ -47,7 +58,12 @@ class RecipeColumns:
             cause = Cause.REJECTED
             if not self._indexes_rejected:
                 return None, cause
-        standard = standardize(recipe, episode)
+        may_be_closed = self.drops_closing_step or recipe.transform is drop_final_observation
+        is_closed = may_be_closed and len(episode) > 0 and has_closing_step(episode)
+        if self.extras or (is_closed and self.drops_closing_step):
+            standard, stored_steps = _standardize_traced(recipe, episode, is_closed)
+        else:
+            standard, stored_steps = standardize(recipe, episode), None
         if standard is None:
             return None, cause or Cause.EMPTY
         if standard.action.values.ndim > 3:
@@ -55,12 +71,15 @@ class RecipeColumns:
             raise ConfigError(f"an action is a vector or a chunk of vectors; found shape {found}.")
         if standard.state.values.ndim != 2:
             raise ConfigError(f"the state must be a vector; found shape {standard.state.values.shape[1:]}.")
+        count = len(standard.action.values)
+        extras = extra_columns(self.extras, episode, stored_steps, count, is_closed=is_closed)
+        texts = {key: object_array(texts) for key, texts in standard.language.items()}
         values = StepValues(
-            length=len(standard.action.values),
+            length=count,
             kept=standard.kept,
             vectors={"action": standard.action, "state": standard.state},
-            arrays={},
-            texts={key: object_array(texts) for key, texts in standard.language.items()},
+            arrays={name: column for name, column in extras.items() if column.dtype != object},
+            texts=texts | {name: column for name, column in extras.items() if column.dtype == object},
             images=standard.images,
         )
         return values, cause
@@ -78,6 +97,53 @@ class RecipeColumns:
         candidates = (entry for entry in RECIPES.values() if entry.keep and entry.keep is self.recipe.keep)
         own = replace(self._indexed, cameras={}, version=None)
         return any(replace(_indexed_part(entry), cameras={}, version=None) == own for entry in candidates)
+
+
+def recipe_columns(
+    reader: DatasetReader, recipe: Recipe, extras: Iterable[str] = (), *, as_octo: bool = False
+) -> RecipeColumns:
+    """The columns of a dataset's index, with those of `extras` that it stores.
+
+    On data that others recorded, a catalogue's recipe and Octo's API treat the last step as Octo does.
+    """
+    follows_octo = (as_octo or isinstance(recipe, CatalogEntry)) and not reader.is_recording
+    drops = reader.ends_with_observation and not follows_octo and recipe.transform is not drop_final_observation
+    return RecipeColumns(recipe, drops, tuple(sorted(stored_keys(reader) & set(extras))))
+
+
+def stored_keys(reader: DatasetReader) -> set[str]:
+    """The paths of a dataset's steps and of its episodes' metadata."""
+    return {*flatten(reader.schema.steps), *flatten(reader.schema.metadata)}
+
+
+def _standardize_traced(
+    recipe: Recipe, stored: Episode, is_closed: bool
+) -> tuple[StandardizedEpisode | None, NDArray[np.int64] | None]:
+    """The standardised episode without any closing step, and the stored step that each of its steps is."""
+    changed, stored_steps = trace(recipe.transform, stored, action_key(recipe))
+    standard = standardize(replace(recipe, transform=None), changed)
+    if standard is None or not is_closed:
+        return standard, stored_steps
+    if stored_steps is None:
+        ends_closed = not np.any(flatten(changed.steps)[action_key(recipe)][-1])
+    else:
+        ends_closed = stored_steps[-1] == len(stored) - 1
+    if not ends_closed:
+        return standard, stored_steps
+    return _without_last_step(standard), None if stored_steps is None else stored_steps[:-1]
+
+
+def _without_last_step(standard: StandardizedEpisode) -> StandardizedEpisode | None:
+    count = len(standard.action.values) - 1
+    if not count:
+        return None
+    return standard._replace(
+        action=standard.action._replace(values=standard.action.values[:count]),
+        state=standard.state._replace(values=standard.state.values[:count]),
+        language=take(standard.language, slice(count)),
+        images=take(standard.images, slice(count)),
+        kept=standard.kept[standard.kept < count],
+    )
 
 
 @dataclass(frozen=True)

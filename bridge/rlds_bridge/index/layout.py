@@ -20,6 +20,7 @@ import numpy as np
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.schema import ImageSpec, LeafSpec, TensorSpec
 from rlds_bridge.formats.policy import Cause
+from rlds_bridge.index import extras
 from rlds_bridge.recipes.recipe import Dimension
 
 VERSION = 2
@@ -87,6 +88,11 @@ class Layout:
     images: Mapping[str, ImageColumn]
 
     @functools.cached_property
+    def instructions(self) -> list[str]:
+        """The text columns that hold instructions."""
+        return [name for name in self.texts if not name.startswith(extras.PREFIX)]
+
+    @functools.cached_property
     def step(self) -> np.dtype[np.void]:
         """The row of a step. In row k of an episode, `kept_step` is the k-th step that may be a sample's own."""
         return np.dtype(
@@ -129,7 +135,8 @@ class Layout:
     def __str__(self) -> str:
         vectors = ", ".join(f"{name} {column.shape}" for name, column in self.vectors.items())
         images = {name: column.spec.shape for name, column in self.images.items()}
-        return f"{vectors}, text {tuple(self.texts)}, images {images}"
+        arrays = "".join(f", {name} {column.dtype} {column.shape}" for name, column in self.arrays.items())
+        return f"{vectors}{arrays}, text {tuple(self.texts)}, images {images}"
 
 
 def common_layout(known: Layout | None, found: Layout, where: str) -> Layout:

@@ -105,7 +105,7 @@ class ShardIndexer:
         entry["length"] = values.length
         entry["kept"] = len(values.kept)
         entry["blob_bytes"] = len(rows.blobs)
-        entry["has_text"] = any(rows.steps["texts"][name]["size"].any() for name in values.texts)
+        entry["has_text"] = any(rows.steps["texts"][name]["size"].any() for name in rows.layout.instructions)
         return entry, rows
 
 

@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from rlds_bridge.core.errors import ConfigError
+from rlds_bridge.index.statistics import to_octo_dict
 from rlds_bridge.octo.dataset import OctoDataset
 from rlds_bridge.octo.sources import DatasetRequest, to_request
 from rlds_bridge.octo.specs import call_with
@@ -105,5 +106,5 @@ def _open(requests: list[DatasetRequest], train: bool, **options: Any) -> OctoDa
         **options,
     )
     opened = open_pipeline(pipeline, detect_ranks(), train=train)
-    statistics = {source.name: source.normalizer.statistics.to_dict() for source in opened.mixture.sources}
+    statistics = {source.name: to_octo_dict(source.normalizer.statistics) for source in opened.mixture.sources}
     return OctoDataset(opened.stream, opened.mixture, statistics)

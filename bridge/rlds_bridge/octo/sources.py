@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from rlds_bridge.formats.policy import BadDataPolicy
 from rlds_bridge.formats.registry import open_checked, open_reader
 from rlds_bridge.index.build import load_index
-from rlds_bridge.index.columns import NO_STATE, RecipeColumns
+from rlds_bridge.index.columns import NO_STATE, recipe_columns
 from rlds_bridge.index.fingerprint import uses_library
 from rlds_bridge.index.statistics import Statistics
 from rlds_bridge.octo.oxe import standardize_oxe
@@ -68,7 +68,7 @@ def to_request(
         statistics = Statistics.load(dataset_statistics, name)
     elif force_recompute_dataset_statistics:
         reader = open_checked(resolve_alias(path), ignore_errors)
-        load_index(reader, RecipeColumns(recipe), BadDataPolicy(ignore_errors), rebuild=True)
+        load_index(reader, recipe_columns(reader, recipe, as_octo=True), BadDataPolicy(ignore_errors), rebuild=True)
     if action_normalization_mask is None and (statistics is None or statistics.action.mask is None):
         # Octo then normalises every dimension, whatever the recipe says of its gripper.
         action_normalization_mask = [True for part in recipe.action for _ in part.names or ()] or None

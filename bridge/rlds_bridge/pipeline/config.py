@@ -5,14 +5,19 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from numbers import Real
+from typing import Any, Literal
 
 import numpy as np
 
 from rlds_bridge.core.errors import ConfigError, choices
 from rlds_bridge.core.validation import check_counts, check_probability, freeze_list
-from rlds_bridge.index.statistics import METHODS, Normalization, Statistics
+from rlds_bridge.formats.exclusions import Exclusions
+from rlds_bridge.index.statistics import Statistics
+from rlds_bridge.index.vector_statistics import METHODS, Normalization
 from rlds_bridge.pipeline.camera import Camera
+from rlds_bridge.pipeline.instructions import Instructions
+from rlds_bridge.pipeline.offsets import ActionForm, Offsets, as_offsets
 from rlds_bridge.pipeline.user_functions import Transform, freeze_functions
 from rlds_bridge.recipes.catalogue import VARIANTS, Variant
 from rlds_bridge.recipes.mixes import weights_of
@@ -62,18 +67,28 @@ class Source:
     """Whether the cameras are stored as BGR. By default as the recipe and the schema tell."""
     name: str | None = None
     """What samples give as `dataset_name`. By default the dataset's own name."""
+    rate: float | None = None
+    """Its steps per second, for `Pipeline(rate=)`. By default as the recipe or the dataset says."""
     split: str | None = None
     """The TFDS split expression to train on. By default "train" if there is a "val", and else "train[:95%]"."""
     validation_split: str | None = None
     """The one for `train=False`. By default "val", or else "train[95%:]"."""
     normalization: Normalization | None = "normal"
     """The method of `VectorStatistics.normalize`. None leaves actions and states as they are."""
+    proprio_normalization: Normalization | Literal["same"] | None = "same"
+    """Another method for the state."""
     statistics: Statistics | PathLike | None = None
     """Statistics to use in place of the dataset's own, such as a checkpoint's."""
     action_mask: Sequence[bool] | None = None
     """Which action dimensions to normalise. By default the mask in `statistics`, or else the recipe's."""
-    exclude: PathLike | None = None
-    """The list of bad episodes that `rlds-bridge verify` wrote."""
+    absolute_actions: bool | Sequence[bool] | None = None
+    """Whether all action dimensions, or each, are targets rather than changes. By default `Field.absolute` tells."""
+    relative_actions: RelativeActions | None = None
+    """Subtracts the current state from action chunks."""
+    instructions: Instructions | None = None
+    """A JSON file or a dict with instructions by episode, in place of the stored ones. It needs no new index."""
+    exclude: Exclusions | None = None
+    """The file that `rlds-bridge verify` wrote, a list of episodes of the training split, or such lists by split."""
     skip_bad: bool = False
     """Leave damaged episodes out and mask damaged images, with a warning, instead of raising."""
 
@@ -84,11 +99,18 @@ class Source:
             raise ConfigError(f"There is no variant {self.variant!r}. {choices(self.variant, VARIANTS)}")
         if not 0 <= self.weight < math.inf:
             raise ConfigError(f"{self.path}: a weight is 0 or more; found {self.weight}.")
-        if self.normalization not in (None, *METHODS):
-            known = choices(self.normalization, METHODS)
-            raise ConfigError(f"There is no normalization {self.normalization!r}. {known}")
+        for method in (self.normalization, self.proprio_method):
+            if method not in (None, *METHODS):
+                raise ConfigError(f"There is no normalization {method!r}. {choices(method, METHODS)}")
+        _check_rate(self)
+        _check_type("relative_actions", self.relative_actions, RelativeActions)
         if not isinstance(self.recipe, Recipe | None):
             raise ConfigError(f"{self.path}: expected a Recipe, such as RECIPES['kuka']; found {self.recipe!r}.")
+
+    @property
+    def proprio_method(self) -> Normalization | None:
+        """Internal: the state's normalisation."""
+        return self.normalization if self.proprio_normalization == "same" else self.proprio_normalization
 
 
 def oxe_mix(mix: str | Mapping[str, float], data_dir: PathLike, **options: Any) -> list[Source]:
@@ -193,6 +215,8 @@ class DiskCache:
 class Conventions:
     """The ways in which Octo's loader differs from a `Pipeline`, and which its checkpoints were trained on."""
 
+    keep_closing_steps: bool = False
+    """A last step with an action of zeros is used, unless our recorder wrote it."""
     late_goal_masks: bool = False
     """The masks notice the goal two steps late."""
     unit_depth: bool = False
@@ -230,6 +254,16 @@ class Pipeline:
     """How many actions follow each of those observations."""
     future_actions: int | None = None
     """OpenVLA's form in place of `horizon`: one run of actions, the window's and then this many."""
+    observation_offsets: Sequence[int] | None = None
+    """In place of `window`, the steps to observe, counted from the sample's own. [-2, 0, 1] ends with the next one."""
+    action_offsets: Sequence[int] | None = None
+    """In place of `horizon`, the steps of one chunk of actions, counted likewise, such as `range(16)`."""
+    whole_chunks: bool = False
+    """Whether to leave out the steps whose actions or observations would pass the episode's end."""
+    rate: float | None = None
+    """A common control rate. Offsets, `window` and `horizon` then count its ticks, and not each dataset's steps."""
+    extras: Mapping[str, str | tuple[str, Sequence[int]]] = field(default_factory=dict, hash=False)
+    """Values for `sample["extras"]`, as stored. By name, a key of the steps or the metadata, or (key, offsets)."""
     goal: Goal | None = None
     """Adds a goal observation to `task`."""
     paraphrase: Paraphrase | None = None
@@ -270,14 +304,56 @@ class Pipeline:
         if not isinstance(self.seed, int | np.integer):
             raise ConfigError(f"The seed is an integer; found {self.seed!r}.")
         object.__setattr__(self, "seed", int(self.seed))
-        future = self.future_actions
-        if future is not None and (not isinstance(future, int) or future < 0 or self.horizon != 1):
-            raise ConfigError(f"future_actions is 0 or more, and replaces horizon; found {future} and {self.horizon}.")
+        self._check_timing()
+        self._freeze_extras()
 
     @property
     def observations(self) -> int:
-        """How many observations a sample has."""
-        return self.window
+        """Internal: how many observations a sample has."""
+        return len(self.offsets.observations)
+
+    @property
+    def offsets(self) -> Offsets:
+        """Internal: the options on a sample's steps, in one form."""
+        observations = np.array(self.observation_offsets or range(1 - self.window, 1))
+        if self.future_actions is not None:
+            return Offsets(observations, np.arange(1 - self.window, 1 + self.future_actions), ActionForm.OPENVLA)
+        if self.action_offsets is not None:
+            return Offsets(observations, np.array(self.action_offsets), ActionForm.ONE_CHUNK)
+        return Offsets(observations, np.arange(self.horizon), ActionForm.CHUNK_PER_OBSERVATION)
+
+    @property
+    def extra_keys(self) -> list[str]:
+        """Internal: the stored keys that `extras` names."""
+        return [extra if isinstance(extra, str) else extra[0] for extra in self.extras.values()]
+
+    def _check_timing(self) -> None:
+        future = self.future_actions
+        if future is not None and (not isinstance(future, int) or future < 0 or self.horizon != 1):
+            raise ConfigError(f"future_actions is 0 or more, and replaces horizon; found {future} and {self.horizon}.")
+        for name, count in (("observation_offsets", "window"), ("action_offsets", "horizon")):
+            if getattr(self, name) is None:
+                continue
+            object.__setattr__(self, name, as_offsets(getattr(self, name), f"Pipeline.{name}"))
+            if getattr(self, count) != 1 or future is not None:
+                raise ConfigError(f"{name} takes the place of {count} and future_actions. Leave those out.")
+        _check_rate(self)
+
+    def _freeze_extras(self) -> None:
+        if not isinstance(self.extras, Mapping):
+            raise ConfigError(
+                f"extras is a dict of keys by name, such as {{'reward': 'reward'}}; found {self.extras!r}."
+            )
+        extras = dict(self.extras)
+        for name, extra in extras.items():
+            if isinstance(extra, str):
+                continue
+            if not (isinstance(extra, tuple | list) and len(extra) == 2 and isinstance(extra[0], str)):
+                raise ConfigError(
+                    f"extras[{name!r}] is a key, or a pair such as ('reward', range(4)); found {extra!r}."
+                )
+            extras[name] = (extra[0], as_offsets(extra[1], f"extras[{name!r}]"))
+        object.__setattr__(self, "extras", extras)
 
     def _check_cameras(self) -> None:
         for name in ("cameras", "depth"):
@@ -311,6 +387,11 @@ def check_storage_options(blocks: Blocks | None, disk_cache: DiskCache | None) -
     """Raise unless these have their types."""
     _check_type("blocks", blocks, Blocks)
     _check_type("disk_cache", disk_cache, DiskCache)
+
+
+def _check_rate(owner: Source | Pipeline) -> None:
+    if owner.rate is not None and not (isinstance(owner.rate, Real) and 0 < owner.rate < math.inf):
+        raise ConfigError(f"{type(owner).__name__}.rate is in Hz, and above 0; found {owner.rate!r}.")
 
 
 def _check_type(name: str, value: object, kind: type) -> None:

@@ -1,17 +1,21 @@
 """The sources of a pipeline, opened: indexed, checked against each other and weighted."""
 
+import os
 import warnings
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from rlds_bridge.core.errors import ConfigError
+from rlds_bridge.core.errors import ConfigError, choices
 from rlds_bridge.formats.exclusions import read_exclusions
 from rlds_bridge.formats.policy import BadDataPolicy
 from rlds_bridge.formats.reader import DatasetReader
+from rlds_bridge.index.columns import stored_keys
 from rlds_bridge.pipeline.config import Pipeline, Source
 from rlds_bridge.pipeline.image_requests import ImageStore
+from rlds_bridge.pipeline.locating import StoredStep
+from rlds_bridge.pipeline.offsets import ActionForm
 from rlds_bridge.pipeline.order import Order
 from rlds_bridge.pipeline.sources import IndexedSource
 from rlds_bridge.pipeline.views import resolve_views
@@ -24,6 +28,7 @@ class Mixture:
         names = [source.name or reader.name for source, reader in zip(pipeline.sources, readers, strict=True)]
         if len(set(names)) != len(names):
             raise ConfigError(f"Two sources share a name: {names}. Give each its own name=.")
+        _check_extras(pipeline, readers)
         self.store = ImageStore()
         self.sources = [
             IndexedSource(source, reader, policy, pipeline, self.store, train=train)
@@ -53,6 +58,19 @@ class Mixture:
             total += self.weights[dataset] * steps_per_sample * sum(map(source.images.bytes_per_step, keys))
         return total
 
+    def locate(self, sample_id: ArrayLike) -> StoredStep:
+        """Where the own step of the sample with this `sample_id` is stored."""
+        numbers = np.asarray(sample_id.tolist() if hasattr(sample_id, "tolist") else sample_id)  # it may be on a GPU
+        if numbers.shape != (3,) or numbers.dtype.kind not in "iu":
+            raise ConfigError(f"Expected one sample's id, such as batch['sample_id'][0]; found {sample_id!r:.80}.")
+        dataset, episode_id, step = numbers.tolist()
+        if 0 <= dataset < len(self.sources):
+            source = self.sources[dataset]
+            number = source.first_id + episode_id
+            if number in source.episodes and 0 <= step < source.index.episodes["length"][number]:
+                return source.locator.locate(number, step, source.index.episodes["checksum"][number])
+        raise ConfigError(f"This dataset has no sample {numbers.tolist()}. Ask the dataset that the sample came from.")
+
     def __str__(self) -> str:
         lines = []
         for source, weight in zip(self.sources, self.weights, strict=True):
@@ -69,11 +87,22 @@ class Mixture:
 
 def _policies(sources: Sequence[Source], readers: Sequence[DatasetReader]) -> list[BadDataPolicy]:
     """Each source's policy. A list of bad episodes that several share need only be about one of them."""
+    files = [source.exclude if isinstance(source.exclude, str | os.PathLike) else None for source in sources]
     excluded: dict[DatasetReader, frozenset[int]] = {}
-    for path in {source.exclude for source in sources}:
-        sharing = [reader for source, reader in zip(sources, readers, strict=True) if source.exclude == path]
+    for path in set(files) - {None}:
+        sharing = [reader for file, reader in zip(files, readers, strict=True) if file == path]
         excluded.update(zip(sharing, read_exclusions(path, sharing), strict=True))
+    for source, reader in zip(sources, readers, strict=True):
+        if reader not in excluded:
+            (excluded[reader],) = read_exclusions(source.exclude, [reader])
     return [BadDataPolicy(source.skip_bad, excluded[reader]) for source, reader in zip(sources, readers, strict=True)]
+
+
+def _check_extras(pipeline: Pipeline, readers: Sequence[DatasetReader]) -> None:
+    known = set().union(*map(stored_keys, readers))
+    for key in pipeline.extra_keys:
+        if key not in known:
+            raise ConfigError(f"No dataset has the extra {key!r} in its steps or its metadata. {choices(key, known)}")
 
 
 def _common_width(what: str, padded_width: int | None, shapes: dict[str, tuple[int, ...]]) -> int:
@@ -96,8 +125,8 @@ def _check_stored_chunks(pipeline: Pipeline, action_shapes: dict[str, tuple[int,
             raise ConfigError(
                 f"{name} stores chunks of {shape[0]} actions, fewer than the horizon of {pipeline.horizon}."
             )
-        if len(shape) > 1 and pipeline.future_actions is not None:
-            raise ConfigError(f"{name} stores chunks of actions, so it takes horizon= and not future_actions=.")
+        if len(shape) > 1 and pipeline.offsets.form is not ActionForm.CHUNK_PER_OBSERVATION:
+            raise ConfigError(f"{name} stores chunks of actions, so it takes horizon= and no other form of them.")
 
 
 def _weights(pipeline: Pipeline, sources: Sequence[IndexedSource], train: bool) -> NDArray[np.float64]:

@@ -3,13 +3,17 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.core.errors import ConfigError
-from rlds_bridge.index.statistics import Statistics, VectorStatistics, flat_dimensions
+from rlds_bridge.index.statistics import Statistics
 from rlds_bridge.index.table import Index
+from rlds_bridge.index.vector_statistics import Normalization, VectorStatistics, flat_dimensions, scaled
+from rlds_bridge.pipeline.actions import ActionReader
+from rlds_bridge.pipeline.chunk_statistics import chunk_statistics
 from rlds_bridge.pipeline.config import Conventions, Pipeline, Source
 from rlds_bridge.recipes.recipe import Dimension
 
@@ -20,20 +24,27 @@ _MOST_FLOAT32_STEPS = 10_000
 class Normalizer:
     """Normalises one source's vectors, with the statistics that the user gave or else with the index's."""
 
-    def __init__(self, name: str, index: Index, source: Source, pipeline: Pipeline, *, has_proprio: bool) -> None:
+    def __init__(
+        self, name: str, index: Index, actions: ActionReader, source: Source, pipeline: Pipeline, *, has_proprio: bool
+    ) -> None:
         self._name = name
-        self._method = source.normalization
-        self.vector_names = ("action", "state") if has_proprio else ("action",)
         own = _own_statistics(index, pipeline.conventions)
         given = source.statistics or own
         if not isinstance(given, Statistics):
             given = Statistics.load(given, name)
+        action = given.action
+        if source.statistics:
+            self._check_relative(action, actions, len(pipeline.offsets.actions))
+        elif not actions.is_as_indexed:
+            per_offset = bool(source.relative_actions and source.relative_actions.per_offset)
+            action = chunk_statistics(index, actions, pipeline.offsets.actions, per_offset=per_offset)
         vectors = index.layout.vectors
+        action = self._fitted("action", action, vectors["action"].dimensions, source.normalization, source.action_mask)
         proprio = None
-        if has_proprio and (given.proprio or self._method):
-            proprio = self._fitted("proprio", given.proprio, vectors["state"].dimensions, None)
+        if has_proprio and (given.proprio or source.proprio_method):
+            proprio = self._fitted("proprio", given.proprio, vectors["state"].dimensions, source.proprio_method, None)
         self.statistics = Statistics(
-            self._fitted("action", given.action, vectors["action"].dimensions, source.action_mask),
+            replace(action, relative_to=actions.relative_to),
             proprio,
             given.num_transitions or own.num_transitions,
             given.num_trajectories or own.num_trajectories,
@@ -42,18 +53,44 @@ class Normalizer:
     def normalize(self, name: str, values: NDArray[np.float32]) -> NDArray[np.float32]:
         """Values of the "action" or the "state", normalised."""
         statistics = self.statistics.action if name == "action" else self.statistics.proprio
-        if self._method is None or statistics is None:
+        if statistics is None or statistics.method is None:
             return values
-        return statistics.normalize(values, self._method)
+        return scaled(statistics, values, statistics.method)
+
+    def _check_relative(self, given: VectorStatistics, actions: ActionReader, chunk_length: int) -> None:
+        """Refuse statistics that say they were taken of other actions. Other programs' files do not say."""
+        taken_of, wanted = (None if r is None else r.tolist() for r in (given.relative_to, actions.relative_to))
+        if (given.method or taken_of) and taken_of != wanted:
+            raise ConfigError(
+                f"{self._name}: the statistics given are of {_describe(taken_of)}, and the source has "
+                f"{_describe(wanted)}. Set relative_actions as in training, or leave statistics= out."
+            )
+        if given.mean.ndim > 1 and not actions.stores_chunks and len(given.mean) != chunk_length:
+            raise ConfigError(
+                f"{self._name}: the statistics given are for chunks of {len(given.mean)} actions, not {chunk_length}."
+            )
 
     def _fitted(
-        self, what: str, given: VectorStatistics | None, dimensions: Sequence[Dimension], mask: Sequence[bool] | None
+        self,
+        what: str,
+        given: VectorStatistics | None,
+        dimensions: Sequence[Dimension],
+        method: Normalization | None,
+        mask: Sequence[bool] | None,
     ) -> VectorStatistics:
-        """`given`, checked against the dimensions, with the user's mask, its own or else the recipe's."""
+        """`given`, checked against the dimensions, with the method and the user's mask, its own or the recipe's."""
+        given = given and _without_padding(given, len(dimensions))
         width = 0 if given is None else given.mean.shape[-1]
         if given is None or width != len(dimensions):
             raise ConfigError(
                 f"{self._name} has {len(dimensions)} {what} dimensions, but the statistics given have {width}."
+            )
+        if method == "normal" and given.method not in (None, "none", "normal"):
+            option = "normalization" if what == "action" else "proprio_normalization"
+            warnings.warn(
+                f"{self._name}: the statistics given were used with {given.method!r}, and this source has 'normal'. "
+                f"To go on from their checkpoint, pass {option}={given.method!r}.",
+                stacklevel=2,
             )
         if mask is None and given.mask is None and not all(dimension.normalize for dimension in dimensions):
             mask = [dimension.normalize for dimension in dimensions]
@@ -61,19 +98,33 @@ class Normalizer:
             if len(mask) != width:
                 raise ConfigError(f"{self._name} has {width} {what} dimensions; its mask has {len(mask)}.")
             given = replace(given, mask=np.array(mask, bool))
-        if self._method:
-            self._warn_of_flat_dimensions(what, flat_dimensions(given, self._method), given.mask, dimensions)
-        return given
+        if method:
+            self._warn_of_flat_dimensions(what, given, method, dimensions)
+        return replace(given, method=method or "none")
 
     def _warn_of_flat_dimensions(
-        self, what: str, is_flat: NDArray[np.bool_], mask: NDArray[np.bool_] | None, dimensions: Sequence[Dimension]
+        self, what: str, statistics: VectorStatistics, method: str, dimensions: Sequence[Dimension]
     ) -> None:
-        is_flat = np.logical_and.reduce(is_flat.reshape(-1, len(dimensions)))  # over a stored chunk's steps
-        if mask is not None:
-            is_flat &= mask
+        is_flat = flat_dimensions(statistics, method).reshape(-1, len(dimensions))
+        is_flat = np.logical_and.reduce(is_flat)  # over a chunk's steps
+        if statistics.mask is not None:
+            is_flat &= statistics.mask
         if names := [d.name for d, flat in zip(dimensions, is_flat, strict=True) if flat and not d.constant]:
-            effect = "it is not scaled" if self._method == "normal" else "it has no range to be scaled by"
+            effect = "it is not scaled" if method == "normal" else "it has no range to be scaled by"
             warnings.warn(f"{self._name}: {what} {', '.join(names)} does not vary, so {effect}.", stacklevel=2)
+
+
+def _describe(relative_to: list[int] | None) -> str:
+    return "actions as stored" if relative_to is None else f"actions relative to the state's dimensions {relative_to}"
+
+
+def _without_padding(statistics: VectorStatistics, width: int) -> VectorStatistics:
+    """openpi's checkpoints have statistics of vectors that were padded with zeros."""
+    if statistics.mean[..., width:].any() or statistics.std[..., width:].any():
+        return statistics
+    arrays = {name: value for name, value in vars(statistics).items() if isinstance(value, np.ndarray)}
+    cut: dict[str, Any] = {name: array[..., :width] for name, array in arrays.items()}
+    return replace(statistics, **cut)
 
 
 def _own_statistics(index: Index, conventions: Conventions) -> Statistics:

@@ -10,12 +10,15 @@ from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.tree import Tree, take
 from rlds_bridge.pipeline.config import Pipeline
 from rlds_bridge.pipeline.drawn import Drawn
+from rlds_bridge.pipeline.extras import Extras
 from rlds_bridge.pipeline.image_requests import BLANK, BadImage, ImageRequest, Samples
 from rlds_bridge.pipeline.mixture import Mixture
+from rlds_bridge.pipeline.offsets import ActionForm
 from rlds_bridge.pipeline.order import IntArray, StepRefs
 from rlds_bridge.pipeline.ordering import Ordering
 from rlds_bridge.pipeline.sample_images import ImageChooser
-from rlds_bridge.pipeline.windows import Window, action_run, uniform_goals, window_steps
+from rlds_bridge.pipeline.sources import IndexedSource
+from rlds_bridge.pipeline.windows import Window, uniform_goals, window_steps
 
 
 class SampleBuilder:
@@ -26,16 +29,17 @@ class SampleBuilder:
         self.store = mixture.store
         self.augmentations = {view.output.key: view.augmentations for view in mixture.views}
         self._conventions = pipeline.conventions
-        self._window = pipeline.window
-        self._horizon = pipeline.horizon
-        self._future_actions = pipeline.future_actions
+        self._offsets = pipeline.offsets
+        self._window = pipeline.observations
+        self._extras = Extras(pipeline, mixture.sources)
         self._has_language = pipeline.language
         self._has_proprio = pipeline.proprio
         self._goal = pipeline.goal
         self._keep_image_probability = pipeline.goal.keep_image_probability if train and pipeline.goal else None
         self._paraphrase = pipeline.paraphrase if train else None
         dropout = pipeline.image_dropout if train else None
-        self._images = ImageChooser(mixture.views, pipeline.window, pipeline.window - 1, dropout)
+        own_slot = int(np.abs(self._offsets.observations).argmin())
+        self._images = ImageChooser(mixture.views, self._window, own_slot, dropout)
 
     def samples(self, numbers: IntArray, step_refs: StepRefs) -> Samples:
         drawn = Drawn(self.mixture, numbers, step_refs)
@@ -45,24 +49,20 @@ class SampleBuilder:
             goal_step = uniform_goals(drawn.step, drawn.length, self._goal.max_distance, drawn.uniform("goal"))
         task, shows_goal = self._language(drawn)
         end_step = np.where(shows_goal, goal_step, last_step)
-        late_goal = self._conventions.late_goal_masks
-        window = window_steps(drawn.step, drawn.length, end_step, self._window, self._horizon, late_goal=late_goal)
+        window = window_steps(drawn, end_step, self._offsets, late_goal=self._conventions.late_goal_masks)
 
         # The window and the goal are gathered side by side, and parted at the end.
-        observed_steps = np.column_stack([window.history, goal_step]) if self._goal else window.history
+        observed_steps = np.column_stack([window.steps, goal_step]) if self._goal else window.steps
         images = self._images.requests(drawn, observed_steps, shows_goal)
         observed = self._observed(drawn, observed_steps, images)
         observation = take(observed, np.s_[:, : self._window])
-        observation["timestep_pad_mask"] = window.history_is_real
+        observation["timestep_pad_mask"] = window.is_real
         observation["task_completed"] = window.task_completed
         if self._goal:
             at_goal = take(observed, np.s_[:, -1])
             task["pad_mask_dict"].update(at_goal.pop("pad_mask_dict"))
             task.update(at_goal, timestep=end_step.astype(np.int32))
-        if self._future_actions is None:
-            action, action_mask = self._action_chunks(drawn, window)
-        else:
-            action, action_mask = self._action_run(drawn, end_step, self._future_actions)
+        action, action_mask = self._actions(drawn, window, end_step)
         names = np.array([source.name.encode() for source in self.mixture.sources], object)
         values = {
             "observation": observation,
@@ -71,6 +71,7 @@ class SampleBuilder:
             "action_pad_mask": action_mask,
             "dataset_name": names[drawn.dataset],
             "sample_id": np.column_stack([drawn.dataset, drawn.episode_id, drawn.step]),
+            **self._extras.gather(drawn),
         }
         return Samples(numbers, values, images)
 
@@ -111,12 +112,15 @@ class SampleBuilder:
         texts = np.full(len(drawn), b"", object)
         draw = drawn.uniform("language")
         for _, source, rows, episodes in drawn.groups:
-            if keys := source.index.layout.texts:
+            if keys := source.index.layout.instructions:
                 stored = np.column_stack([source.index.texts(key, episodes, drawn.step[rows]) for key in keys])
                 is_candidate = (stored != b"") | self._conventions.draw_empty_instructions
                 candidates_to_skip = draw[rows] * is_candidate.sum(axis=1)
                 chosen = np.argmax(is_candidate.cumsum(axis=1) > candidates_to_skip[:, None], axis=1)
                 texts[rows] = stored[np.arange(len(rows)), chosen]
+            for row, episode in zip(rows.tolist(), episodes.tolist(), strict=True) if source.instructions else ():
+                if (given := source.instructions.get(episode)) is not None:
+                    texts[row] = given[int(draw[row] * len(given))] if given else b""
         return texts
 
     def _paraphrased(self, drawn: Drawn, texts: NDArray[np.object_]) -> NDArray[np.object_]:
@@ -145,28 +149,26 @@ class SampleBuilder:
         observed["pad_mask_dict"] = {**masks, "timestep": np.ones(steps.shape, bool)}
         return observed
 
-    def _action_chunks(self, drawn: Drawn, window: Window) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-        """A chunk of actions for each observation, and its mask."""
-        action = np.zeros((*window.actions.shape, self.mixture.action_dim), np.float32)
+    def _actions(self, drawn: Drawn, window: Window, goal: IntArray) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+        """The actions and their mask."""
+        _, offsets, form = self._offsets
+        starts = window.steps if form is ActionForm.CHUNK_PER_OBSERVATION else drawn.step
+        last = goal if form is ActionForm.OPENVLA else drawn.length - 1
+        action = np.zeros((*window.action_is_real.shape, self.mixture.action_dim), np.float32)
         mask = np.zeros(action.shape, bool)
         for _, source, rows, episodes in drawn.groups:
-            stores_chunks = len(source.index.layout.vectors["action"].shape) > 1
-            values = source.vectors("action", episodes, (window.history if stores_chunks else window.actions)[rows])
+            chunks = source.actions.chunks(episodes, starts[rows], offsets, last[rows])
+            values = source.normalizer.normalize("action", chunks)[..., : len(offsets), :]
+            is_real = window.action_is_real[rows, ..., None]
+            if form is ActionForm.OPENVLA:
+                values = np.where(~is_real & (offsets > 0)[:, None] & _stops_at_goal(source), 0, values)
             width = values.shape[-1]
-            action[rows, ..., :width] = values[:, :, : self._horizon]
-            mask[rows, ..., :width] = window.action_is_real[rows, ..., None]
+            action[rows, ..., :width] = values
+            mask[rows, ..., :width] = is_real
         return action, mask
 
-    def _action_run(self, drawn: Drawn, goal: IntArray, future: int) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-        """OpenVLA's run of actions. Past the goal, normalised dimensions are zero and others, as a gripper's, stay."""
-        run = action_run(drawn.step, goal, self._window, future)
-        action = np.zeros((*run.steps.shape, self.mixture.action_dim), np.float32)
-        mask = np.zeros(action.shape, bool)
-        for _, source, rows, episodes in drawn.groups:
-            values = source.vectors("action", episodes, run.steps[rows])
-            is_relative = source.normalizer.statistics.action.mask
-            is_zero = run.is_past_goal[rows, :, None] & (True if is_relative is None else is_relative)
-            width = values.shape[-1]
-            action[rows, :, :width] = np.where(is_zero, 0, values)
-            mask[rows, :, :width] = run.is_real[rows, :, None]
-        return action, mask
+
+def _stops_at_goal(source: IndexedSource) -> NDArray[np.bool_]:
+    """The dimensions that OpenVLA's form makes zero past the goal. Absolute ones hold, as do those not normalised."""
+    is_normalized = source.normalizer.statistics.action.mask
+    return ~source.actions.is_absolute & (True if is_normalized is None else is_normalized)

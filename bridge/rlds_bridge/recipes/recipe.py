@@ -151,13 +151,17 @@ class StandardizedEpisode(NamedTuple):
     """The steps that may be a sample's own."""
 
 
+def action_key(recipe: Recipe) -> str:
+    """The key whose length is the number of steps, since a transform need not cut the keys that no field uses."""
+    return next(part.key for part in recipe.action if isinstance(part, Field))
+
+
 def standardize(recipe: Recipe, episode: Episode) -> StandardizedEpisode | None:
     """Apply all of a recipe but `keep` to an episode. None if no step is left."""
     if recipe.transform is not None and len(episode):
-        episode = _transformed(recipe.transform, episode)
+        episode = transformed(recipe.transform, episode)
     values = flatten(episode.steps)
-    first_field = next(part for part in recipe.action if isinstance(part, Field))
-    count = len(_lookup(values, first_field.key, None))
+    count = len(_lookup(values, action_key(recipe), None))
     if not count:
         return None
     image_keys = sorted({*recipe.cameras.values(), *recipe.depth.values()} & values.keys())
@@ -186,7 +190,8 @@ def recipe_errors(where: str) -> Iterator[None]:
         raise ConfigError(f"The recipe raised {error!r} on {where}. Fix it, or pass another.") from error
 
 
-def _transformed(transform: Callable[[Episode], Episode], episode: Episode) -> Episode:
+def transformed(transform: Callable[[Episode], Episode], episode: Episode) -> Episode:
+    """The result of a recipe's transform, checked."""
     own_dicts = map_leaves(lambda leaf: leaf, episode.steps)  # the transform may add and remove keys in place
     result = transform(Episode(own_dicts, episode.metadata))
     if not isinstance(result, Episode):

@@ -98,17 +98,20 @@ def rename_depth_key(episode: Episode) -> Episode:
 @stable_id("drop_final_observation")
 def drop_final_observation(episode: Episode) -> Episode:
     """Drop a last step that only holds the final observation. Recorders give it an action of zeros."""
+    return Episode(take(episode.steps, slice(-1)), episode.metadata) if has_closing_step(episode) else episode
+
+
+def has_closing_step(episode: Episode) -> bool:
+    """Whether the last step is marked as the end, and has an action of zeros."""
     steps = episode.steps
     marked_last = np.all(steps.get("is_last", [False])[-1])
     # envlogger does not set `is_last` on an episode that a reset cut short, but does zero the discount.
     discounted = np.any(steps.get("discount", [1])[-1])
     if discounted and not marked_last:
-        return episode
+        return False
     actions = [leaf for key, leaf in leaves(steps) if key.partition("/")[0] == "action"]
     arrays = [leaf for leaf in actions if isinstance(leaf, np.ndarray)]
-    if not arrays or any(np.any(array[-1]) for array in arrays if array.dtype.kind in "biuf"):
-        return episode
-    return Episode(take(steps, slice(-1)), episode.metadata)
+    return bool(arrays) and not any(np.any(array[-1]) for array in arrays if array.dtype.kind in "biuf")
 
 
 @stable_id("succeeded")

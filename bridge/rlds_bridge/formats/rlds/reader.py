@@ -54,6 +54,7 @@ def open_reader(folder: Location, options: ReadOptions = ReadOptions()) -> Datas
         rate=recording.rate,
         robot=recording.robot,
         ends_with_observation=not recording.lerobot,
+        is_recording=not recording.lerobot,
         state_key="observation/state" if recording.lerobot else None,
     )
 

@@ -1,0 +1,55 @@
+"""The statistics files of Octo, OpenVLA and openpi, to and from the nested dict that `Statistics` is made of."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rlds_bridge.core.errors import ConfigError, DataError, choices
+
+VERSION = 2
+"""Version 1 has no such field, and does not record how it was used."""
+OPENVLA_NAMES = {"p01": "q01", "p99": "q99"}
+_OPENPI_KEYS = {"action": "actions", "proprio": "state"}
+_WRAPPER = "norm_stats"  # in OpenVLA's config.json and in openpi's norm_stats.json
+_UNCHANGED = {"mean": 0.0, "std": 1.0, "q01": -1.0, "q99": 1.0}
+_OPENPI_METHODS = {"normal": "z_score", "z_score": "z_score", "none": "none"}
+
+
+def one_dataset(content: Mapping[str, Any], name: str | None, where: str) -> Mapping[str, Any]:
+    """The statistics of one dataset under Octo's keys, from the content of any of the files."""
+    if isinstance(content.get(_WRAPPER), Mapping):
+        content = content[_WRAPPER]
+    if isinstance(content.get("actions"), Mapping) and "mean" in content["actions"]:
+        return {own: content[theirs] for own, theirs in _OPENPI_KEYS.items() if theirs in content}
+    if "action" not in content and any(isinstance(entry, Mapping) and "action" in entry for entry in content.values()):
+        name = name or (next(iter(content)) if len(content) == 1 else None)
+        if name not in content:
+            raise ConfigError(f"{where} has no statistics for {name!r}. {choices(name, content)}")
+        content = content[str(name)]
+    if content.get("version", 1) not in (1, VERSION):
+        raise DataError(f"{where} has version {content['version']!r}, and {VERSION} is known. Upgrade rlds-bridge.")
+    return content
+
+
+def for_openpi(statistics: Mapping[str, Any]) -> dict[str, Any]:
+    """The content of openpi's norm_stats.json, from `Statistics.to_dict()`."""
+    vectors = {theirs: _openpi_vector(statistics[own]) for own, theirs in _OPENPI_KEYS.items() if own in statistics}
+    return {_WRAPPER: vectors}
+
+
+def _openpi_vector(vector: Mapping[str, Any]) -> dict[str, Any]:
+    """openpi has no mask and no `min_max`, so it gets the numbers with which its own formulas do the same."""
+    method = str(vector.get("method", ""))
+    if method == "min_max":
+        vector = {**vector, "q01": vector["min"], "q99": vector["max"]}
+    is_normalized = vector.get("mask", True) & (method != "none")
+    result = {
+        name: np.where(is_normalized, vector[name], unchanged).tolist() if name in vector else None
+        for name, unchanged in _UNCHANGED.items()
+    }
+    if method:
+        result["method"] = _OPENPI_METHODS.get(method, "quantiles")
+    if "relative_to" in vector:
+        result["relative_to"] = vector["relative_to"].tolist()
+    return result
