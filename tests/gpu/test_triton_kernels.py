@@ -71,14 +71,15 @@ def test_octos_steps_are_two_passes():
     assert len(plan_passes(tuple(steps.codes(STRONG[:5]).tolist()))) == 2
 
 
-@pytest.mark.parametrize("size", [(48, 64), (20, 24), (20, 31), (45, 24), (7, 9), (1, 1)])
-def test_resizing_matches_the_cpu(device, size):
+@pytest.mark.parametrize("size", [(48, 64), (20, 24), (20, 31), (45, 24), (11, 24), (20, 9), (7, 9), (1, 1)])
+@pytest.mark.parametrize("fit", ["stretch", "pad", "crop"])
+def test_resizing_matches_the_cpu(device, size, fit):
     images = np.random.default_rng(0).integers(0, 256, (2, *size, 3), np.uint8)
     pixels = torch.tensor(np.concatenate([np.zeros(5, np.uint8), images.ravel()]), device=device)
     table = torch.tensor([[5, 2, False], [5 + images[0].size, 0, True]], device=device)
     out = torch.zeros((3, 20, 24, 3), dtype=torch.uint8, device=device)
-    Resizer().resize_into(pixels, table, size, out)
-    expected = rb.resize_image([images[1, ..., ::-1], 0 * images[0], images[0]], (20, 24))
+    Resizer().resize_into(pixels, table, size, out, fit)
+    expected = rb.resize_image([images[1, ..., ::-1], 0 * images[0], images[0]], (20, 24), fit=fit)
     found = np.abs(out.cpu().numpy().astype(int) - expected)
     assert found.mean() < 0.15 and found.max() <= (0 if size == (20, 24) else 1)
 

@@ -58,10 +58,11 @@ def results():
     for height, width, at_end in itertools.product(SIDES, SIDES, (False, True)):
         image, _ = place(source, height, width, at_end)
         image[:] = random.integers(0, 256, image.shape)
-        out, guard = place(target, *random.choice(SIDES, 2), at_end)
-        resize_into(image, out)
-        assert (guard == GUARD).all()
-        yield out
+        for fit in ("stretch", "pad", "crop"):
+            out, guard = place(target, *random.choice(SIDES, 2), at_end)
+            resize_into(image, out, fit)
+            assert (guard == GUARD).all()
+            yield out
         out, guard = place(target, height, width, at_end)
         for chain, given in itertools.product(CHAINS, (image, out)):
             kernel.augment(

@@ -6,20 +6,23 @@ import simplejpeg
 
 from rlds_bridge.core import codecs, limits
 from rlds_bridge.images.compiling import Pixels
+from rlds_bridge.images.fit import Fit, spans
 
 _REDUCTIONS = (8, 4, 2)  # libjpeg has others, but they are no faster than the full size
 
 
-def decode_into(data: bytes, memory: Pixels, least_size: tuple[int, ...] | None = None) -> Pixels | None:
+def decode_into(
+    data: bytes, memory: Pixels, frame: tuple[int, ...] | None = None, fit: Fit = "stretch"
+) -> Pixels | None:
     """The pixels as (height, width, 3), at the start of the flat array `memory`.
 
-    With `least_size` the image is reduced while decoding, as far as it keeps that height and width.
+    With the size of a `frame`, the image is reduced while decoding, as far as fitting it there will not enlarge it.
     None if it does not fit or does not decode. A general decoder then decides.
     """
     try:
         height, width, *_ = simplejpeg.decode_jpeg_header(data, strict=False)
         limits.check_pixels(height, width)
-        factor = _reduction(height, width, *least_size) if least_size else 1
+        factor = _reduction(height, width, frame, fit) if frame else 1
         height //= factor
         width //= factor
         if height * width * 3 > len(memory):  # simplejpeg's own check overflows on a huge size
@@ -31,10 +34,11 @@ def decode_into(data: bytes, memory: Pixels, least_size: tuple[int, ...] | None 
         return None
 
 
-def _reduction(height: int, width: int, least_height: int, least_width: int) -> int:
+def _reduction(height: int, width: int, frame: tuple[int, ...], fit: Fit) -> int:
+    rows, columns = spans((height, width), frame, fit)
     for factor in _REDUCTIONS:
         # libjpeg would round a side up, which shifts the picture by part of a pixel.
         divides = height % factor == 0 and width % factor == 0
-        if divides and height >= least_height * factor and width >= least_width * factor:
+        if divides and height >= rows.resized * factor and width >= columns.resized * factor:
             return factor
     return 1

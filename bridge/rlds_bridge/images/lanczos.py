@@ -84,9 +84,10 @@ def resample(
     columns = np.empty((image.shape[1] + _STRIP, _BAND), np.float32)
     new_columns = np.zeros((out.shape[1] + _STRIP, _BAND), np.uint8)
     band = np.empty((_BAND, out.shape[1] + _STRIP), np.uint8)
+    end = 3 * (lefts[-1] + column_weights.shape[1])  # a crop reads only some of the columns
     for y in range(0, len(out), _BAND):
         rows = min(_BAND, len(out) - y)
-        for start in range(0, image.shape[1], _STRIP):
+        for start in range(3 * lefts[0], end, _STRIP):
             count = (tops[y + rows - 1] - tops[y]) // 2 + row_weights.shape[1]
             _pair_rows(image, tops[y], count, start, pairs)
             _blend_rows(pairs, y, rows, tops, row_weights, sums)

@@ -8,18 +8,20 @@ from numpy.typing import ArrayLike, NDArray
 
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.images.compiling import Floats, Indices, Pixels
+from rlds_bridge.images.fit import Fit, Span, check_fit, spans
 from rlds_bridge.images.lanczos import PairedTaps, paired_taps, resample
 
 _TRIANGLE = 1  # the filters, by their radius
 _LANCZOS = 3
 
 
-def resize_image(images: ArrayLike, size: tuple[int, int]) -> NDArray[np.uint8]:
+def resize_image(images: ArrayLike, size: tuple[int, int], *, fit: Fit = "stretch") -> NDArray[np.uint8]:
     """Resize images exactly as the loader does, so that a policy sees at deployment what it saw in training.
 
     Args:
         images: uint8 RGB, of shape (..., height, width, 3).
-        size: The new height and width. The image is stretched to it, with an antialiased Lanczos filter.
+        size: The new height and width. The filter is antialiased Lanczos.
+        fit: As in `Camera`: "stretch", "pad" or "crop".
     """
     pixels = np.asarray(images)
     if pixels.dtype != np.uint8 or pixels.ndim < 3 or pixels.shape[-1] != 3 or 0 in pixels.shape[-3:]:
@@ -27,9 +29,10 @@ def resize_image(images: ArrayLike, size: tuple[int, int]) -> NDArray[np.uint8]:
             f"Expected uint8 images of shape (..., height, width, 3), found {pixels.dtype} {pixels.shape}."
         )
     check_size(size)
+    check_fit(fit)
     out = np.empty((*pixels.shape[:-3], *size, 3), np.uint8)
     for at in np.ndindex(pixels.shape[:-3]):
-        resize_into(np.array(pixels[at], order="C"), out[at])
+        resize_into(np.array(pixels[at], order="C"), out[at], fit)
     return out
 
 
@@ -39,41 +42,50 @@ def check_size(size: Any) -> None:
         raise ConfigError(f"A size is (height, width) in whole pixels; found {size!r}.")
 
 
-def resize_into(image: Pixels, out: Pixels) -> None:
+def resize_into(image: Pixels, out: Pixels, fit: Fit = "stretch") -> None:
     """Resize one contiguous RGB image to the size of `out`."""
-    height, width, _ = image.shape
-    new_height, new_width, _ = out.shape
-    rows = _row_taps(height, new_height)
-    columns = lanczos_taps(width, new_width)
-    resample(image.reshape(height, -1), out.reshape(new_height, -1), *rows, *columns)
+    rows, columns = spans(image.shape[:2], out.shape[:2], fit)
+    inner = out
+    if fit == "pad":
+        out.fill(0)
+        inner = out[rows.covered, columns.covered]
+    if (rows.stored, columns.stored) == (rows.resized, columns.resized):
+        inner[...] = image[rows.shown, columns.shown]
+        return
+    result = inner if inner.flags.c_contiguous else np.empty(inner.shape, np.uint8)
+    resample(image.reshape(len(image), -1), result.reshape(len(result), -1), *_row_taps(rows), *lanczos_taps(columns))
+    if result is not inner:
+        inner[...] = result
 
 
-def resize_depth(depth: Floats, size: tuple[int, ...]) -> Floats:
-    """One depth image of shape (height, width), resized bilinearly."""
-    for new_length in size:  # the rows, and then those of the transpose
-        starts, weights = _taps(len(depth), new_length, _TRIANGLE)
-        total = np.zeros((new_length, depth.shape[1]), np.float32)
+def resize_depth(depth: Floats, size: tuple[int, ...], fit: Fit = "stretch") -> Floats:
+    """One depth image of shape (height, width), resized bilinearly. Padding is 0."""
+    for span in spans(depth.shape, size, fit):  # the rows, and then those of the transpose
+        starts, weights = _taps(span, _TRIANGLE)
+        total = np.zeros((span.frame, depth.shape[1]), np.float32)
+        inner = total[span.covered]
         for tap in range(weights.shape[1]):
             used = weights[:, tap] != 0  # so that a NaN hole spreads no further than the filter reaches
-            total[used] += depth[starts[used] + tap] * weights[used, tap, None]
+            inner[used] += depth[starts[used] + tap] * weights[used, tap, None]
         depth = total.T
     return depth
 
 
-def lanczos_taps(length: int, new_length: int) -> tuple[Indices, Floats]:
-    """The colour filter along one axis: for each output position, its first input position and the weights."""
-    return _taps(length, new_length, _LANCZOS)
+def lanczos_taps(span: Span) -> tuple[Indices, Floats]:
+    """The colour filter along one axis: for each position that is shown, its first input position and the weights."""
+    return _taps(span, _LANCZOS)
 
 
 @functools.lru_cache(maxsize=256)
-def _taps(length: int, new_length: int, radius: int) -> tuple[Indices, Floats]:
-    """For each output position, its first input position and the weights from there on.
+def _taps(span: Span, radius: int) -> tuple[Indices, Floats]:
+    """For each position that is shown, its first input position and the weights from there on.
 
     Shrinking widens the filter by the same factor.
     """
-    scale = length / new_length
+    length = span.stored
+    scale = length / span.resized
     stretch = max(scale, 1.0)
-    centres = (np.arange(new_length) + 0.5) * scale - 0.5
+    centres = (np.arange(span.shown.start, span.shown.stop) + 0.5) * scale - 0.5
     count = min(int(np.ceil(2 * radius * stretch)), length)
     starts = np.clip(np.floor(centres - radius * stretch).astype(np.intp) + 1, 0, length - count)
     distance = np.abs(starts[:, None] + np.arange(count) - centres[:, None]) / stretch
@@ -83,5 +95,5 @@ def _taps(length: int, new_length: int, radius: int) -> tuple[Indices, Floats]:
 
 
 @functools.lru_cache(maxsize=256)
-def _row_taps(length: int, new_length: int) -> PairedTaps:
-    return paired_taps(*lanczos_taps(length, new_length))
+def _row_taps(span: Span) -> PairedTaps:
+    return paired_taps(*lanczos_taps(span))

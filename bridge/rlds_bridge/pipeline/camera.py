@@ -1,10 +1,11 @@
 """`Camera`, the description of one view of the samples."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
 
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.images.augment import Augmentation
+from rlds_bridge.images.fit import Fit, check_fit
 from rlds_bridge.images.resize import check_size
 from rlds_bridge.pipeline.user_functions import ImageFunction, freeze_functions
 
@@ -21,9 +22,14 @@ class Camera:
     """Applied in this order, after resizing, in training only. Each is a built-in augmentation or any
     `f(images, rng)`, which gets one sample's window and goal as uint8 (N, H, W, 3) and returns that shape and type.
     `rng` is a NumPy `Generator` keyed by the seed and the sample's number."""
-    reduced_decode: bool = field(default=False, kw_only=True)
+    _: KW_ONLY
+    fit: Fit = "stretch"
+    """What happens to an image whose aspect ratio is not that of `size`. "stretch" distorts it, "pad" centres it
+    between black bars, and "crop" fills `size` with its middle."""
+    reduced_decode: bool = False
     """Decode a JPEG at a half, a quarter or an eighth of its size, where that divides both of its sides and leaves at
-    least `size`. It is faster, and the pixels differ slightly from TensorFlow's and from `resize_image`'s."""
+    least the resized image's size. It is faster, and the pixels differ slightly from TensorFlow's and from
+    `resize_image`'s."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.reduced_decode, bool):
@@ -31,4 +37,7 @@ class Camera:
         if self.size is not None:
             check_size(self.size)
             object.__setattr__(self, "size", tuple(map(int, self.size)))
+        check_fit(self.fit)
+        if self.fit != "stretch" and self.size is None:
+            raise ConfigError(f"The camera {self.name!r} has fit={self.fit!r} but no size. Give it (height, width).")
         freeze_functions(self, "augment", "images", Augmentation)

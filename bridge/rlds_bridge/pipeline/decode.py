@@ -14,6 +14,7 @@ from rlds_bridge.core.schema import ImageSpec, LeafSpec
 from rlds_bridge.formats.mp4.video import decode_run
 from rlds_bridge.images import jpeg, kernel, png
 from rlds_bridge.images.compiling import Pixels
+from rlds_bridge.images.fit import Fit
 from rlds_bridge.images.planar import swap_red_and_blue, to_planes, to_unit_planes
 from rlds_bridge.images.resize import resize_depth, resize_into
 from rlds_bridge.pipeline.fetch import Packets
@@ -66,9 +67,9 @@ def decode_pixels(image: StoredImage, encoding: Encoding, output: ImageOutput, o
 def write_pixels(out: NDArray[Any], pixels: NDArray[Any], output: ImageOutput, parameters: NDArray[np.float32]) -> None:
     """Resize and augment what `decode_pixels` gave, into its place in the batch."""
     if output.format is PixelFormat.RGB:
-        _write_rgb(out, pixels, output.augmentations, parameters)
+        _write_rgb(out, pixels, output.fit, output.augmentations, parameters)
     elif output.format in (PixelFormat.DEPTH, PixelFormat.UNIT_DEPTH):
-        out[...] = pixels if pixels.shape == out.shape else resize_depth(pixels, out.shape)
+        out[...] = pixels if pixels.shape == out.shape else resize_depth(pixels, out.shape, output.fit)
     else:
         _write_planes(out, pixels, is_depth=output.format is PixelFormat.DEPTH_PLANE)
 
@@ -81,7 +82,7 @@ def _rgb_pixels(image: StoredImage, encoding: Encoding, output: ImageOutput, out
     elif encoding.spec.shape == out.shape and not len(output.augmentations) and not encoding.bgr:
         return _decode_in_place(image, out)
     else:
-        pixels = _decode_rgb(image, _scratch.memory, out.shape[:2] if output.reduced_decode else None)
+        pixels = _decode_rgb(image, _scratch.memory, out.shape[:2] if output.reduced_decode else None, output.fit)
     return swap_red_and_blue(pixels) if encoding.bgr else pixels
 
 
@@ -93,9 +94,9 @@ def _decode_in_place(data: bytes, out: Pixels) -> Pixels:
     return pixels.copy()
 
 
-def _decode_rgb(data: bytes, memory: Pixels, least_size: tuple[int, ...] | None = None) -> Pixels:
+def _decode_rgb(data: bytes, memory: Pixels, frame: tuple[int, ...] | None = None, fit: Fit = "stretch") -> Pixels:
     """An encoded image as RGB, which is in `memory` if it fits there and is of a common kind."""
-    pixels = jpeg.decode_into(data, memory, least_size) if codecs.is_jpeg(data) else png.decode_into(data, memory)
+    pixels = jpeg.decode_into(data, memory, frame, fit) if codecs.is_jpeg(data) else png.decode_into(data, memory)
     return _checked_rgb(codecs.decode_image(data, 3)) if pixels is None else pixels
 
 
@@ -106,10 +107,10 @@ def _checked_rgb(pixels: NDArray[Any]) -> Pixels:
 
 
 def _write_rgb(
-    out: NDArray[np.uint8], pixels: NDArray[np.uint8], codes: NDArray[np.int64], parameters: NDArray[np.float32]
+    out: Pixels, pixels: Pixels, fit: Fit, codes: NDArray[np.int64], parameters: NDArray[np.float32]
 ) -> None:
     if pixels.shape != out.shape:
-        resize_into(pixels, out)
+        resize_into(pixels, out, fit)
         pixels = out
     if len(codes):
         kernel.augment(pixels.reshape(len(out), -1), out.reshape(len(out), -1), codes, parameters)
@@ -145,7 +146,7 @@ def _write_planes(out: NDArray[Any], pixels: NDArray[Any], *, is_depth: bool) ->
 def warm_up(store: ImageStore) -> None:
     """Load the kernels and decoders now, so that processes forked afterwards share them."""
     pixels = np.zeros((2, 2, 3), np.uint8)
-    _write_rgb(np.empty((1, 1, 3), np.uint8), pixels, np.array([kernel.HUE]), np.zeros((1, 4), np.float32))
+    _write_rgb(np.empty((1, 1, 3), np.uint8), pixels, "stretch", np.array([kernel.HUE]), np.zeros((1, 4), np.float32))
     if any(encoding.bgr for encoding in store.encodings):
         swap_red_and_blue(pixels)
     if any(isinstance(spec, ImageSpec) and spec.format != "jpeg" for spec, _ in store.encodings):

@@ -13,6 +13,7 @@ from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.schema import LeafSpec
 from rlds_bridge.core.tree import Tree, map_leaves
 from rlds_bridge.formats.mp4.video import Video
+from rlds_bridge.images.fit import Fit
 from rlds_bridge.index.table import Index
 from rlds_bridge.pipeline.order import IntArray
 from rlds_bridge.storage.pinned import PinnedFile
@@ -106,7 +107,8 @@ class ImageOutput:
     augmentations: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     """The kernel's codes of the built-in steps that are applied while decoding."""
     reduced_decode: bool = False
-    """Whether a JPEG may be decoded at a fraction of its size, as long as that is no smaller than `shape`."""
+    """Whether a JPEG may be decoded at a fraction of its size, as long as resizing will not then enlarge it."""
+    fit: Fit = "stretch"
 
     @property
     def dtype(self) -> np.dtype[Any]:

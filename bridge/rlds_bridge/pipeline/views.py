@@ -57,7 +57,7 @@ def _resolve(camera: Camera, kind: str, pipeline: Pipeline, sources: Sequence[In
         targets.append(BatchField(("task", key), None))
     augmentations = CameraAugmentations(camera.augment if train else (), pipeline.seed)
     codes = augment.codes(augmentations.while_decoding)
-    output = ImageOutput(key, pixel_format, shape, tuple(targets), codes, camera.reduced_decode)
+    output = ImageOutput(key, pixel_format, shape, tuple(targets), codes, camera.reduced_decode, camera.fit)
     swapped_keys = [_swapped_key(source, kind, camera.name) if train else None for source in sources]
     return View(camera.name, output, augmentations, keys, swapped_keys)
 

@@ -29,7 +29,7 @@ def check_against_cpu(lanes: Lanes, request: ImageRequest, found: GpuImages) -> 
     rows = np.flatnonzero(found.is_decoded.any(axis=1))
     rows = rows[:: -(-len(rows) // _MOST_SAMPLES)]
     is_decoded = found.is_decoded[rows]
-    plain_output = ImageOutput(output.key, output.format, output.shape, output.targets)
+    plain_output = ImageOutput(output.key, output.format, output.shape, output.targets, fit=output.fit)
     plain = replace(only(request, found.is_decoded), output=plain_output)
 
     decoded = _download(lanes.load({0: plain}, Stopwatch())[0], rows, lanes)

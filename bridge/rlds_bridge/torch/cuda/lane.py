@@ -89,7 +89,7 @@ class Lane:
         size_keys = stored.sizes[images] @ [1 << 16, 1]  # a JPEG's sides have 16 bits
         for key in np.unique(size_keys).tolist():
             self._resizer.resize_into(
-                stored.pixels, self._gpu.upload(table[size_keys == key]), divmod(key, 1 << 16), result
+                stored.pixels, self._gpu.upload(table[size_keys == key]), divmod(key, 1 << 16), result, output.fit
             )
         if len(output.augmentations) and len(images):
             rows, _ = np.nonzero(is_decoded)
