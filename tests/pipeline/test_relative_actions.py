@@ -9,8 +9,9 @@ import pytest
 import torch
 
 import rlds_bridge as rb
+from rlds_bridge.core.tree import map_leaves
 from rlds_bridge.index.vector_statistics import METHODS
-from rlds_bridge.pipeline import chunk_statistics
+from rlds_bridge.pipeline import sample_statistics
 from support.toy_data import first_batch
 
 NAMES = ("shoulder", "elbow", "gripper")
@@ -65,7 +66,7 @@ def test_statistics_are_of_the_differences_from_the_state(arm, per_offset):
 def test_statistics_of_a_large_dataset_come_from_a_fixed_choice_of_steps(arm, monkeypatch):
     described = pipeline(arm[0], relative_actions=rb.RelativeActions())
     exact = rb.NumpyDataset(described).statistics["arm"].action
-    monkeypatch.setattr(chunk_statistics, "_MOST_VALUES", 40 * CHUNK * 3)
+    monkeypatch.setattr(sample_statistics, "_MOST_VALUES", 40 * CHUNK * 3)
     one, other = (rb.NumpyDataset(described).statistics["arm"].action for _ in range(2))
     assert one.std.tolist() == other.std.tolist() != exact.std.tolist()
     np.testing.assert_allclose(one.std, exact.std, rtol=0.2)
@@ -154,6 +155,23 @@ def test_statistics_of_other_actions_are_refused(arm):
         rb.NumpyDataset(pipeline(arm[0], statistics=of_relative, form={"horizon": 2}, **relative))
 
 
+def test_statistics_with_relative_actions_count_only_the_steps_that_are_samples(arm):
+    recipe = dataclasses.replace(RECIPE, keep_steps=lambda episode: np.arange(len(episode)) % 3 == 1)
+    described = pipeline(arm[0], recipe=recipe, relative_actions=rb.RelativeActions([]))
+    batch = everything(described)
+    for key in ("action", "observation/proprio"):
+        np.testing.assert_allclose(batch[key].mean(axis=(0, 1)), 0, atol=1e-5)
+        np.testing.assert_allclose(batch[key].std(axis=(0, 1)), 1, atol=1e-5)
+
+
+@pytest.mark.parametrize("method", [*METHODS, None])
+def test_a_dict_of_statistics_is_all_numbers_and_keeps_the_method(arm, method):
+    statistics = rb.NumpyDataset(pipeline(arm[0], normalization=method)).statistics["arm"]
+    tensors = map_leaves(torch.tensor, statistics.to_dict())
+    assert tensors["action"]["q01"].tolist() == statistics.action.p01.tolist()
+    assert rb.Statistics.from_dict(tensors).action.method == (method or "none")
+
+
 def test_other_programs_files_load(arm, tmp_path):
     vector = {"mean": [1, 2, 3, 0, 0], "std": [2, 2, 2, 0, 0], "q01": [0, 0, 0, 0, 0], "q99": [4, 4, 4, 0, 0]}
     (tmp_path / "norm_stats.json").write_text(json.dumps({"norm_stats": {"actions": vector}}))
@@ -172,7 +190,6 @@ def test_other_programs_files_load(arm, tmp_path):
     [
         (rb.Recipe(state="state"), None, "must be known whether action_0, action_1, action_2 are absolute"),
         (rb.Recipe(action=rb.Field("action", absolute=True), state="state"), None, "Pair them by number"),
-        (rb.Recipe(action=rb.Field("action", absolute=False), state="state"), [0], "is a change already"),
         (RECIPE, {0: 9}, "9 is not one dimension of its state"),
     ],
 )

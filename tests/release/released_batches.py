@@ -108,9 +108,18 @@ def interleaved(data, train=True, **options):
     )
 
 
+def released_keys(statistics):
+    """`to_dict()` without the keys that have been added since."""
+    added = ("q01", "q99", "method_number")
+    content = statistics.to_dict()
+    for name in content.keys() & {"action", "proprio"}:
+        content[name] = {key: value for key, value in content[name].items() if key not in added}
+    return content
+
+
 def weighted_mixture(data):
     dataset = rb.TorchRLDSDataset(pretraining(data), batch_size=8)
-    statistics = {name: own.to_dict() for name, own in dataset.statistics.items()}
+    statistics = {name: released_keys(own) for name, own in dataset.statistics.items()}
     return [head(dataset, 3), len(dataset), dataset.weights, statistics]
 
 

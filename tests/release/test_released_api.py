@@ -13,6 +13,8 @@ import rlds_bridge as rb
 
 RELEASED = json.loads((SAVED / "api.json").read_text())
 POSITIONAL = ("positional_only", "positional_or_keyword")
+# "normal" gave wrong commands after any other method. The default is the recorded method, and without one "normal".
+CORRECTED_DEFAULTS = {(f"The result of Statistics.action.{call}", "method") for call in ("normalize", "unnormalize")}
 
 
 def assert_includes(found, saved, where):
@@ -36,7 +38,7 @@ def assert_takes(function, saved, where):
         assert name in found, f"{where} has lost its parameter {name}"
         assert found[name][0] in (kind, "positional_or_keyword"), f"{where}: {name} is {found[name][0]}"
         assert kind not in POSITIONAL or list(found).index(name) == position, f"{where}: {name} has moved"
-        if default:
+        if default and (where, name) not in CORRECTED_DEFAULTS:
             assert_includes(found[name][1:], default, f"{where}: the default of {name}")
     for name in found.keys() - {name for name, *_ in saved}:
         kind, *default = found[name]

@@ -127,7 +127,7 @@ def test_a_statistics_file(file, name, data):
     np.testing.assert_allclose(statistics.action.mean, actions.mean(axis=0), atol=1e-6)
     np.testing.assert_allclose(statistics.action.p99, np.quantile(actions, 0.99, axis=0), atol=1e-6)
     own = rb.TorchRLDSDataset(rb.Pipeline([data / name], proprio=True))
-    assert_same(plain(statistics.to_dict()), plain(own.statistics[name].to_dict()))
+    assert_same(plain(batches.released_keys(statistics)), plain(batches.released_keys(own.statistics[name])))
     given = rb.TorchRLDSDataset(rb.Pipeline([rb.Source(data / name, statistics=data / file)], proprio=True))
     assert_same(plain(batches.head(given, 4)), plain(batches.head(own, 4)))
 

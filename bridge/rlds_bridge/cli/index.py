@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_recipe_argument(parser)
     add_leniency_arguments(parser)
     parser.add_argument(
-        "--extras", nargs="+", default=[], metavar="KEY", help="also hold these keys, for Pipeline(extras=)"
+        "--extra", action="append", default=[], metavar="KEY", help="also hold this key, for Pipeline(extras=)"
     )
     parser.add_argument("--ray", metavar="ADDRESS", help="read the shards on this Ray cluster")
     parser.add_argument(
@@ -42,7 +42,7 @@ def run(options: argparse.Namespace) -> None:
     recipe = in_variant(find_recipe(options.recipe), options.variant) if options.recipe else None
     readers = open_all((path, options.skip_bad) for path in source_paths(options))
     for reader, excluded in zip(readers, read_exclusions(options.exclude, readers), strict=True):
-        columns = recipe_columns(reader, recipe or default_recipe(reader, options.variant), options.extras)
+        columns = recipe_columns(reader, recipe or default_recipe(reader, options.variant), options.extra)
         policy = BadDataPolicy(options.skip_bad, excluded)
         index = load_index(reader, columns, policy, rebuild=options.rebuild, ray=options.ray)
         say(f"{reader.name}: {_summary(index)}")

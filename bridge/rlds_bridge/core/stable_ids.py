@@ -5,6 +5,8 @@ from typing import TypeVar
 
 _T = TypeVar("_T")
 ATTRIBUTE = "__stable_id__"
+NOT_IN_KEY = "not_in_key"
+"""In the metadata of a dataclass's field, says that it changes nothing that an index holds."""
 
 
 def stable_id(name: str, version: int = 1) -> Callable[[_T], _T]:

@@ -165,11 +165,13 @@ class _Hasher:
         yield kind
         for field in dataclasses.fields(kind):
             item = getattr(value, field.name)
-            if not field.compare:
+            if field.metadata.get(stable_ids.NOT_IN_KEY):
                 continue
             if hasattr(kind, stable_ids.ATTRIBUTE):
                 yield item
-            elif field.default is dataclasses.MISSING or self.digest(item) != self.digest(field.default):
+            elif field.compare and (
+                field.default is dataclasses.MISSING or self.digest(item) != self.digest(field.default)
+            ):
                 yield field.name, item  # without defaults, so that a later release can add fields
         if kind is Recipe and value.version is not None:
             self.blind_spots = known_blind_spots  # the user vouches for them

@@ -13,6 +13,7 @@ from rlds_bridge.index.vector_statistics import METHODS, NOT_RELATIVE, VectorSta
 from rlds_bridge.storage.files import PathLike, local_path, location, read_json
 from rlds_bridge.storage.writing import write_json
 
+_RECORDED_METHODS = ("none", *METHODS)  # checkpoints hold places in this, so it only grows at its end
 _ARRAY_TYPES = {"mask": bool, "relative_to": np.int64}
 
 
@@ -45,7 +46,7 @@ class Statistics:
         """Write JSON that Octo loads, or openpi's norm_stats.json. Both record the method."""
         if format not in ("octo", "openpi"):
             raise ConfigError(f"There is no statistics format {format!r}. {choices(format, ['octo', 'openpi'])}")
-        write_json(local_path(path), for_openpi(self.to_dict()) if format == "openpi" else _file_entry(self))
+        write_json(local_path(path), for_openpi(_named_fields(self)) if format == "openpi" else _file_entry(self))
 
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> "Statistics":
@@ -59,18 +60,22 @@ class Statistics:
         return cls(_vector(content, "action"), proprio, steps, episodes)
 
     def to_dict(self) -> dict[str, Any]:
-        """The statistics as nested arrays, under the keys of both Octo's and OpenVLA's `dataset_statistics`."""
-        content = _known_fields(self)
-        for vector in (content[name] for name in ("action", "proprio") if name in content):
-            vector |= {openvla: vector[octo] for octo, openvla in OPENVLA_NAMES.items() if octo in vector}
+        """The statistics as nested arrays, under the keys of both Octo's and OpenVLA's `dataset_statistics`.
+
+        Training code takes every leaf for numbers, so the method is there as `method_number`.
+        """
+        content = _named_fields(self)
+        for vector in _vectors(content):
+            if "method" in vector:
+                vector["method_number"] = np.array(_RECORDED_METHODS.index(vector.pop("method")))
         return content
 
 
 def to_octo_dict(statistics: Statistics) -> dict[str, Any]:
-    """The statistics under only those keys that Octo's own have. Its training code takes every leaf for numbers."""
+    """The statistics under only those keys that Octo's own have."""
     content = _known_fields(statistics)
-    for name in ("action", "proprio"):
-        content.get(name, {}).pop("method", None)
+    for vector in _vectors(content):
+        vector.pop("method", None)
     return content
 
 
@@ -85,7 +90,19 @@ def save_by_name(path: PathLike, statistics: Mapping[str, Statistics]) -> None:
 
 
 def _file_entry(statistics: Statistics) -> dict[str, Any]:
-    return {**map_leaves(np.ndarray.tolist, statistics.to_dict()), "version": VERSION}
+    return {**map_leaves(np.ndarray.tolist, _named_fields(statistics)), "version": VERSION}
+
+
+def _named_fields(statistics: Statistics) -> dict[str, Any]:
+    """The known fields, with the percentiles under OpenVLA's names too."""
+    content = _known_fields(statistics)
+    for vector in _vectors(content):
+        vector |= {openvla: vector[octo] for octo, openvla in OPENVLA_NAMES.items() if octo in vector}
+    return content
+
+
+def _vectors(content: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [content[name] for name in ("action", "proprio") if name in content]
 
 
 def _known_fields(record: Statistics | VectorStatistics) -> dict[str, Any]:
@@ -117,8 +134,14 @@ def _vector(content: Mapping[str, Any], key: str) -> VectorStatistics:
         arrays[name] = array.astype(_ARRAY_TYPES.get(name, np.float64))
     if (arrays.get("relative_to", np.zeros(1)) < NOT_RELATIVE).any():
         raise DataError(f"{key}.relative_to must list dimensions of the state, or -1; found {given['relative_to']}.")
-    if given.get("method") is not None:
-        arrays["method"] = method = str(given["method"])
-        if method not in (*METHODS, "none"):
-            raise DataError(f"{key}.method is {method!r}, which is not known. {choices(method, METHODS)}")
-    return VectorStatistics(**arrays)
+    return VectorStatistics(**arrays, method=_method(given, key))
+
+
+def _method(vector: Mapping[str, Any], key: str) -> Any:
+    given = vector.get("method", vector.get("method_number"))
+    if given is None:
+        return None
+    for number, method in enumerate(_RECORDED_METHODS):
+        if np.asarray(given).tolist() in (number, method):
+            return method
+    raise DataError(f"{key} has the method {given!r}, which is not known. {choices(given, METHODS)}")

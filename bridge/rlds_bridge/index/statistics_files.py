@@ -33,7 +33,7 @@ def one_dataset(content: Mapping[str, Any], name: str | None, where: str) -> Map
 
 
 def for_openpi(statistics: Mapping[str, Any]) -> dict[str, Any]:
-    """The content of openpi's norm_stats.json, from `Statistics.to_dict()`."""
+    """The content of openpi's norm_stats.json, from nested arrays under OpenVLA's keys."""
     vectors = {theirs: _openpi_vector(statistics[own]) for own, theirs in _OPENPI_KEYS.items() if own in statistics}
     return {_WRAPPER: vectors}
 

@@ -29,6 +29,8 @@ class ActionReader:
         self.stores_chunks = len(column.shape) > 1
         self.stride = stride
         """Its steps per tick of the pipeline."""
+        self.is_as_indexed = stride == 1 and not source.relative_actions
+        """Whether the index's statistics describe the chunks."""
         self.relative_to: IntArray | None = None
         """The dimension of the state that is subtracted from each dimension, if any is."""
         if self.stores_chunks and (stride != 1 or source.relative_actions):
@@ -42,11 +44,6 @@ class ActionReader:
         self.is_absolute = np.array([flag is True for flag in self._absolute])
         if self.relative_to is not None:
             self.is_absolute |= self.relative_to != NOT_RELATIVE
-
-    @property
-    def is_as_indexed(self) -> bool:
-        """Whether the chunks hold the index's values, so that its statistics describe them."""
-        return self.stride == 1 and self.relative_to is None
 
     def chunks(self, episodes: IntArray, starts: IntArray, offsets: IntArray, last: IntArray) -> NDArray[np.float32]:
         """The actions at these offsets from each of `starts`, of shape (*starts.shape, offsets, dimensions).
@@ -113,10 +110,6 @@ class ActionReader:
         relative_to = np.full(len(self._names), NOT_RELATIVE)
         for in_action, in_state in pairs.items():
             dimension = self._number(in_action, self._names, "action")
-            if self._absolute[dimension] is False:
-                raise ConfigError(
-                    f"{self._name}: {self._names[dimension]} is a change already. Leave it out of RelativeActions."
-                )
             relative_to[dimension] = self._number(in_state, state_names, "state")
         return relative_to
 

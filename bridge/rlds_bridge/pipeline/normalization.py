@@ -13,8 +13,8 @@ from rlds_bridge.index.statistics import Statistics
 from rlds_bridge.index.table import Index
 from rlds_bridge.index.vector_statistics import Normalization, VectorStatistics, flat_dimensions, scaled
 from rlds_bridge.pipeline.actions import ActionReader
-from rlds_bridge.pipeline.chunk_statistics import chunk_statistics
 from rlds_bridge.pipeline.config import Conventions, Pipeline, Source
+from rlds_bridge.pipeline.sample_statistics import sample_statistics
 from rlds_bridge.recipes.recipe import Dimension
 
 # Octo's float32 sums drift on larger datasets, by an amount that depends on the order in which it happens to read.
@@ -32,14 +32,16 @@ class Normalizer:
         given = source.statistics or own
         if not isinstance(given, Statistics):
             given = Statistics.load(given, name)
-        action = given.action
         if source.statistics:
-            self._check_relative(action, actions, len(pipeline.offsets.actions))
-        elif not actions.is_as_indexed:
-            per_offset = bool(source.relative_actions and source.relative_actions.per_offset)
-            action = chunk_statistics(index, actions, pipeline.offsets.actions, per_offset=per_offset)
+            self._check_relative(given.action, actions, len(pipeline.offsets.actions))
+        elif relative := source.relative_actions:
+            given = sample_statistics(index, actions, pipeline.offsets.actions, per_offset=relative.per_offset)
+        elif actions.stride != 1:
+            given = sample_statistics(index, actions, np.zeros(1, np.int64), per_offset=False)
         vectors = index.layout.vectors
-        action = self._fitted("action", action, vectors["action"].dimensions, source.normalization, source.action_mask)
+        action = self._fitted(
+            "action", given.action, vectors["action"].dimensions, source.normalization, source.action_mask
+        )
         proprio = None
         if has_proprio and (given.proprio or source.proprio_method):
             proprio = self._fitted("proprio", given.proprio, vectors["state"].dimensions, source.proprio_method, None)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import BridgeError, ConfigError, DataError, choices
-from rlds_bridge.core.stable_ids import stable_id
+from rlds_bridge.core.stable_ids import NOT_IN_KEY, stable_id
 from rlds_bridge.core.tree import Tree, flatten, map_leaves
 
 Convert = Callable[[NDArray[np.float32]], NDArray[Any]]
@@ -33,7 +33,7 @@ class Field:
     """Maps the picked float32 array of shape (steps, columns) to the wanted one, of shape (steps, dimensions)."""
     normalize: bool = True
     """Whether the loader normalises these dimensions. False suits a gripper that is already 0 or 1."""
-    absolute: bool | None = field(default=None, compare=False)
+    absolute: bool | None = field(default=None, compare=False, metadata={NOT_IN_KEY: True})
     """True for an action that is a target, such as a joint angle or a gripper's opening. False for a change from one
     step to the next. None if that is not known. Setting it needs no new index."""
 
