@@ -134,6 +134,8 @@ def test_a_doubtful_method_is_warned_of(arm, tmp_path):
     with pytest.warns(UserWarning, match="do not record their method"):
         unrecorded = rb.Statistics.from_dict({"action": {"mean": [1], "std": [2]}})
         assert unrecorded.action.unnormalize([1]).tolist() == [3]
+    with pytest.raises(rb.ConfigError, match="do not record whether actions are relative"):
+        unrecorded.action.unnormalize([1], "normal", state=[5])
 
 
 def test_state_and_action_are_normalised_differently(arm):

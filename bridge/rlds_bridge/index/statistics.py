@@ -54,7 +54,7 @@ class Statistics:
         proprio = _vector(content, "proprio") if "proprio" in content else None
         try:
             counts = [content.get(key) for key in ("num_transitions", "num_trajectories")]
-            steps, episodes = (None if count is None else int(np.sum(count)) for count in counts)
+            steps, episodes = (None if count is None else int(np.asarray(count).sum()) for count in counts)
         except (TypeError, ValueError):
             raise DataError(f"num_transitions and num_trajectories must be numbers; found {counts}.") from None
         return cls(_vector(content, "action"), proprio, steps, episodes)
@@ -125,7 +125,7 @@ def _vector(content: Mapping[str, Any], key: str) -> VectorStatistics:
         if value is None and name not in ("mean", "std"):
             continue
         try:
-            array = np.array(value, np.float64)
+            array = np.asarray(value, np.float64)
             valid = array.ndim and np.isfinite(array).all() and array.shape[-1] == np.shape(given["mean"])[-1]
         except (TypeError, ValueError):
             valid = False

@@ -56,14 +56,22 @@ class VectorStatistics:
             state: For relative actions, the state that each chunk starts from, not normalised.
         """
         raw = self._as_float32(values)
-        if self.relative_to is not None:
+        if self._is_relative(state):
             raw = raw - self._reference(state, raw)
         return scaled(self, raw, self._chosen(method))
 
     def unnormalize(self, values: Values, method: Normalization | None = None, *, state: Values = None) -> Values:
         """The inverse of `normalize`, except for what that clipped. It turns a policy's output into commands."""
         raw = _unscaled(self, self._as_float32(values), self._chosen(method))
-        return raw if self.relative_to is None else raw + self._reference(state, raw)
+        return raw + self._reference(state, raw) if self._is_relative(state) else raw
+
+    def _is_relative(self, state: Values) -> bool:
+        if state is not None and self.method is None and self.relative_to is None:
+            raise ConfigError(
+                "These statistics do not record whether actions are relative to the state. Leave state= out, or take "
+                "the statistics from a dataset that has them as Source(statistics=), with relative_actions=."
+            )
+        return self.relative_to is not None
 
     def _chosen(self, method: str | None) -> str:
         if method is not None and method not in METHODS:
