@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     )
     from rlds_bridge.images.resize import resize_image
     from rlds_bridge.jobs.convert import convert
+    from rlds_bridge.jobs.link import link
     from rlds_bridge.jobs.merge import merge
     from rlds_bridge.pipeline.camera import Camera
     from rlds_bridge.pipeline.config import (
@@ -93,6 +94,7 @@ __all__ = [
     "contact_sheet",
     "convert",
     "droid_recipe",
+    "link",
     "merge",
     "open_dataset",
     "oxe_mix",
@@ -105,6 +107,7 @@ _LAZY_NAMES = {
     "images.augment": [name for name in __all__ if name.startswith("Random")],
     "images.resize": ["resize_image"],
     "jobs.convert": ["convert"],
+    "jobs.link": ["link"],
     "jobs.merge": ["merge"],
     "pipeline.camera": ["Camera"],
     "pipeline.config": [

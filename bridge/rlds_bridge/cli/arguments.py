@@ -5,6 +5,7 @@ import os
 import pkgutil
 import re
 import sys
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -35,11 +36,30 @@ def add_recipe_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--recipe", help="a built-in recipe's name, or your own as module:NAME")
 
 
-def add_output_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add the options of a command that writes a dataset."""
+def add_conversion_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the options that say which episodes are converted, and what becomes of their values."""
+    add = parser.add_argument
+    add("--fps", type=_rate, help="such as 30, 3.75 or 30000/1001 (default: the recording's or the recipe's)")
+    add_recipe_argument(parser)
+    add("--raw", action="store_true", help="keep every key as stored, without the recipe's action and state")
+    add("--bgr", action=argparse.BooleanOptionalAction, help="whether to swap red and blue (default: by the recipe)")
+    add("--task", help="the task of steps that have no instruction")
+    add("--split", help="a TFDS expression such as 'train[:10%%]' (default: all)")
+    add("--episodes", type=numbers, metavar="0-9,15", help="positions within the split")
+    add("--success-only", action="store_true", help="only episodes whose metadata marks a success")
+
+
+def add_renaming_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add `--rename` and `--drop`."""
     add = parser.add_argument
     add("--rename", type=_pair, action="append", default=[], metavar="OLD=NEW", help="give a key another name")
     add("--drop", action="append", default=[], metavar="KEY", help="leave a key out")
+
+
+def add_output_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the options of a command that writes a dataset."""
+    add = parser.add_argument
+    add_renaming_arguments(parser)
     add("--name", help="of an RLDS result")
     add("--data-file-mb", type=float, metavar="MB", help="the size of a Parquet file or an RLDS shard (default: 100)")
     add("--video-file-mb", type=float, metavar="MB", help="default: 200")
@@ -56,7 +76,7 @@ def add_leniency_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def given(options: argparse.Namespace) -> dict[str, Any]:
-    """The options that the user gave, as the keywords of `convert` or `merge`."""
+    """The options that the user gave, as the keywords of `convert`, `link` or `merge`."""
     keywords = {name: value for name, value in vars(options).items() if value is not None}
     dropped = dict.fromkeys(keywords.pop("drop"))  # a key that is renamed to None is left out
     keywords["rename"] = dict(options.rename) | dropped
@@ -79,6 +99,13 @@ def find_recipe(name: str) -> Recipe:
     if not isinstance(recipe, Recipe):
         raise ConfigError(f"{name} is a {type(recipe).__name__}; expected a Recipe.")
     return recipe
+
+
+def _rate(text: str) -> float:
+    try:
+        return float(Fraction(text))
+    except (ValueError, ZeroDivisionError):
+        raise argparse.ArgumentTypeError(f"expected a number such as 30, 3.75 or 30000/1001; found {text!r}") from None
 
 
 def _pair(text: str) -> tuple[str, str]:

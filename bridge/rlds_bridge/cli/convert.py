@@ -1,9 +1,8 @@
 """Convert RLDS to LeRobot, or LeRobot to RLDS. After an interruption, the same command resumes."""
 
 import argparse
-from fractions import Fraction
 
-from rlds_bridge.cli.arguments import add_output_arguments, add_recipe_argument, given, numbers
+from rlds_bridge.cli.arguments import add_conversion_arguments, add_output_arguments, given
 from rlds_bridge.cli.output import say
 from rlds_bridge.formats.registry import writable_formats
 
@@ -18,14 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=list(writable_formats()),
         help="default: lerobot-v3.0 from RLDS, and rlds from LeRobot",
     )
-    add("--fps", type=_rate, help="such as 30, 3.75 or 30000/1001 (default: the recording's or the recipe's)")
-    add_recipe_argument(parser)
-    add("--raw", action="store_true", help="keep every key as stored, without the recipe's action and state")
-    add("--bgr", action=argparse.BooleanOptionalAction, help="whether to swap red and blue (default: by the recipe)")
-    add("--task", help="the task of steps that have no instruction")
-    add("--split", help="a TFDS expression such as 'train[:10%%]' (default: all)")
-    add("--episodes", type=numbers, metavar="0-9,15", help="positions within the split")
-    add("--success-only", action="store_true", help="only episodes whose metadata marks a success")
+    add_conversion_arguments(parser)
     add(
         "--cameras",
         choices=["av1", "h264", "images", "jpeg", "png"],
@@ -49,10 +41,3 @@ def run(options: argparse.Namespace) -> None:
         f"Read {report.read} episodes: wrote {report.written} ({report.frames} frames) to {options.destination}, "
         f"skipped {len(report.skipped)}."
     )
-
-
-def _rate(text: str) -> float:
-    try:
-        return float(Fraction(text))
-    except (ValueError, ZeroDivisionError):
-        raise argparse.ArgumentTypeError(f"expected a number such as 30, 3.75 or 30000/1001; found {text!r}") from None

@@ -1,12 +1,12 @@
 """The job that writes a dataset in another format."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.formats import registry
-from rlds_bridge.formats.writer import FileLimits, WriteOptions
+from rlds_bridge.formats.writer import Contents, Encoder, FileLimits, WriteOptions
 from rlds_bridge.index.fingerprint import Fingerprint, fingerprint
 from rlds_bridge.jobs import checkpoints
 from rlds_bridge.jobs.change import Change, EncodeEpisode, Plan, resolve_target
@@ -89,11 +89,19 @@ def convert(
         ray=ray,
         overwrite=overwrite,
     )
-    return run_job(job, _plan_conversion)
+    return run_job(job, plan_conversion)
 
 
-def _plan_conversion(job: Job, sources: Sequence[JobSource], units: Sequence[Unit]) -> Plan:
-    """Translate the source to the common vocabulary, standardise it if the target needs that, and encode it."""
+def plan_conversion(
+    job: Job,
+    sources: Sequence[JobSource],
+    units: Sequence[Unit],
+    new_encoder: Callable[[Contents, WriteOptions], Encoder[Any]] | None = None,
+) -> Plan:
+    """Translate the source to the common vocabulary, standardise it if the target needs that, and encode it.
+
+    `new_encoder` makes an encoder in place of the target format's usual one.
+    """
     (source,) = sources
     reader = source.reader
     family = registry.family_at(reader.path)
@@ -116,14 +124,15 @@ def _plan_conversion(job: Job, sources: Sequence[JobSource], units: Sequence[Uni
         lines = []
     else:
         raise ConfigError(f"A recipe has no part in converting to {options.format}. Give it to the loader instead.")
-    encoder = encoder_type(contents, options)
+    encoder = (new_encoder or encoder_type)(contents, options)
     rate = encoder.provenance["fps"]
     count = sum(len(unit.episodes) for unit in units)
-    heading = f"{reader.name}: {count} episodes{f' at {rate} fps' if rate else ''}, to {options.format}"
+    target = "a link for LeRobot" if job.is_link else options.format
+    heading = f"{reader.name}: {count} episodes{f' at {rate} fps' if rate else ''}, to {target}"
     mapping = [heading, *(f"  {line}" for line in lines + encoder.mapping())]
     about = {"name": reader.name, "source": str(reader.path), "split": job.selection.split}
     return Plan(
-        verb="Converting",
+        verb="Linking" if job.is_link else "Converting",
         process=EncodeEpisode(filter, [change], encoder),
         family=target_family,
         change_notes=notes,

@@ -16,7 +16,7 @@ def run_job(job: Job, plan_changes: Planner) -> Report:
     plan = plan_changes(job, sources, units)
     if job.dry_run:
         return Report(plan.mapping, plan.notes)
-    with open_staging(job, sources, plan) as staging:
+    with open_staging(job, sources, plan.family, plan.fingerprint) as staging:
         report = write_draft(job, sources, units, plan, staging)
         publish(staging)
     return report

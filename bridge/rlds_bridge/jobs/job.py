@@ -42,7 +42,7 @@ class ChangeOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """The arguments of `convert` or `merge`, in the order of the steps that they are for."""
+    """The arguments of `convert`, `link` or `merge`, in the order of the steps that they are for."""
 
     sources: Sequence[PathLike]
     exclude: PathLike | None
@@ -53,11 +53,13 @@ class Job:
     target: WriteOptions
     ray: str | None = None
     overwrite: bool
+    is_link: bool = False
+    """Whether the result is a link, which may replace nothing but another."""
 
 
 @dataclass
 class Report:
-    """What `convert` did. `read` equals `written + len(skipped)`, and in a dry run all are zero.
+    """What `convert` or `link` did. `read` equals `written + len(skipped)`, and in a dry run all are zero.
 
     Attributes:
         mapping: Lines that say which key became which, and then the notes known before any work was done.

@@ -18,7 +18,7 @@ from typing import Any
 
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.formats import registry
-from rlds_bridge.jobs.change import Plan
+from rlds_bridge.index.fingerprint import Fingerprint
 from rlds_bridge.jobs.job import Job
 from rlds_bridge.jobs.sources import JobSource
 from rlds_bridge.storage.files import read_json
@@ -28,6 +28,7 @@ from rlds_bridge.storage.writing import sync_folder, write_json
 PROVENANCE = "meta/rlds_bridge.json"
 """The file in a new dataset that records how it was made."""
 _VERSION = 1  # of that file, and of conversion.json
+_LINK_FILES = "link_files"  # in a link's provenance, all the files that it is made of
 _LOCK = "lock"
 _KEY_FILE = "conversion.json"
 _OWN_NAMES = ("replaced", "draft", "units", _KEY_FILE, _LOCK)  # in the order in which they are removed
@@ -43,6 +44,7 @@ class Staging:
     overwrite: bool
     key: str | None
     """A digest of the job's data, options and code. None if its work cannot be resumed."""
+    is_link: bool
 
     @property
     def folder(self) -> Path:
@@ -60,8 +62,10 @@ class Staging:
         return self.folder / "units" / f"{unit}.zip"
 
     def write_provenance(self, provenance: Mapping[str, Any]) -> None:
-        """Keep with the draft how it was made."""
+        """Keep with the draft how it was made. This is the last file to be written."""
         (self.draft / PROVENANCE).parent.mkdir(exist_ok=True)
+        if self.is_link:
+            provenance = {**provenance, _LINK_FILES: sorted({*_files_in(self.draft), PROVENANCE})}
         write_json(self.draft / PROVENANCE, {"version": _VERSION, "key": self.key, **provenance})
 
     def check_destination(self) -> None:
@@ -69,6 +73,8 @@ class Staging:
         destination = self.destination
         if is_free(destination):
             return
+        if self.is_link:
+            _check_holds_only_a_link(destination)
         encoder = registry.encoder_of(self.family)
         provenance = destination / PROVENANCE
         if not (destination / registry.FORMATS[self.family].marker).exists():
@@ -84,13 +90,15 @@ class Staging:
 
 
 @contextlib.contextmanager
-def open_staging(job: Job, sources: Sequence[JobSource], plan: Plan) -> Iterator[Staging]:
+def open_staging(
+    job: Job, sources: Sequence[JobSource], family: str, fingerprint: Fingerprint | None
+) -> Iterator[Staging]:
     """The job's staging folder, locked, with an empty draft and any checkpoints that still hold.
 
     It is removed afterwards, unless the job failed and can be resumed. What a kill leaves, the next job clears.
     """
-    key = plan.fingerprint.digest if plan.fingerprint and not plan.fingerprint.blind_spots else None
-    staging = Staging(job.target.destination, plan.family, job.overwrite, key)
+    key = fingerprint.digest if fingerprint and not fingerprint.blind_spots else None
+    staging = Staging(job.target.destination, family, job.overwrite, key, job.is_link)
     _check_apart(staging, sources)
     with _locked(staging):
         succeeded = False
@@ -98,10 +106,10 @@ def open_staging(job: Job, sources: Sequence[JobSource], plan: Plan) -> Iterator
             _put_back_replaced(staging)
             staging.check_destination()
             _prepare(staging)
-            if plan.fingerprint and plan.fingerprint.blind_spots:
+            if fingerprint and fingerprint.blind_spots:
                 warnings.warn(
                     "If this job is interrupted, it cannot be resumed, since a change in its code might go unseen: "
-                    f"{'; '.join(plan.fingerprint.blind_spots)}. Read such input outside the function, so that "
+                    f"{'; '.join(fingerprint.blind_spots)}. Read such input outside the function, so that "
                     "its content is captured, or vouch for a recipe by setting its `version`.",
                     stacklevel=5,
                 )
@@ -118,6 +126,22 @@ def open_staging(job: Job, sources: Sequence[JobSource], plan: Plan) -> Iterator
 def is_free(path: Path) -> bool:
     """Whether nothing is at `path`, or an empty folder."""
     return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+
+
+def _files_in(folder: Path) -> set[str]:
+    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_symlink() or not path.is_dir()}
+
+
+def _check_holds_only_a_link(destination: Path) -> None:
+    provenance = destination / PROVENANCE
+    own = read_json(provenance).get(_LINK_FILES) if provenance.is_file() else None
+    if not isinstance(own, list):
+        raise ConfigError(f"{destination} exists and is not a link, so it is never replaced. Choose another folder.")
+    if others := sorted(_files_in(destination).difference(own)):
+        raise ConfigError(
+            f"{destination} holds {others[0]}, which is no part of the link, so it is not replaced. "
+            "Move what you have added, or choose another folder."
+        )
 
 
 def _check_apart(staging: Staging, sources: Sequence[JobSource]) -> None:
@@ -168,6 +192,8 @@ def _prepare(staging: Staging) -> None:
     """Keep the earlier work if it is this job's, and otherwise clear it or refuse."""
     key_file = staging.folder / _KEY_FILE
     if staging.key is None or _read_key(key_file) != staging.key:
+        if _is_resumable(staging) and staging.is_link and not read_json(key_file).get("is_link"):
+            raise ConfigError(f"{staging.folder} holds an unfinished conversion. Finish it, or choose another folder.")
         if _is_resumable(staging) and not staging.overwrite:
             raise ConfigError(
                 f"{staging.folder} holds an unfinished conversion with other options or data, or from another version. "
@@ -177,7 +203,7 @@ def _prepare(staging: Staging) -> None:
             warnings.warn(f"The work in {staging.folder} cannot be resumed, so this job starts again.", stacklevel=6)
         _remove(staging, ["units"])
     _remove(staging, ["replaced", "draft"])
-    write_json(key_file, {"version": _VERSION, "key": staging.key})
+    write_json(key_file, {"version": _VERSION, "key": staging.key, "is_link": staging.is_link})
     staging.checkpoint(0).parent.mkdir(exist_ok=True)
     staging.draft.mkdir()
 

@@ -1,12 +1,11 @@
 """The change that passes episodes through a recipe, for a format whose every step has one action and one task."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import ConfigError
@@ -15,6 +14,7 @@ from rlds_bridge.core.text import as_text
 from rlds_bridge.core.tree import flatten
 from rlds_bridge.formats.policy import Cause, Skipped
 from rlds_bridge.formats.reader import DatasetReader
+from rlds_bridge.formats.swapped_channels import SwappedChannels
 from rlds_bridge.formats.vocabulary import ACTION, DONE, STATE, TASK, TERMINATED, Origin, Standardization
 from rlds_bridge.formats.writer import Contents
 from rlds_bridge.jobs.change import ChangedEpisode, read_and_change
@@ -72,7 +72,7 @@ class Standardize:
             for key, vector in {ACTION: standard.action, STATE: standard.state}.items():
                 dimension_names[key] = tuple(dimension.name for dimension in vector.dimensions)
         for key in self.bgr & steps.keys():
-            steps[key] = _SwappedChannels(steps[key])
+            steps[key] = SwappedChannels(steps[key])
         steps[DONE] = np.arange(count) == count - 1
         if np.shape(steps.get("is_terminal", ())) == (count,) and "is_terminal" in stored.steps:
             # The flag of a last step that was dropped belongs to the action that led there.
@@ -197,19 +197,3 @@ def _describe(part: object) -> object:
     if isinstance(part, tuple):
         return list(part)
     return part if isinstance(part, str | int | float | None) else str(part)
-
-
-@dataclass(frozen=True)
-class _SwappedChannels:
-    """Images with red and blue swapped, decoded one at a time."""
-
-    images: Sequence[NDArray[Any]]
-
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def __getitem__(self, t: int) -> NDArray[Any]:
-        return self.images[t][..., ::-1]
-
-    def __iter__(self) -> Iterator[NDArray[Any]]:
-        return (image[..., ::-1] for image in self.images)

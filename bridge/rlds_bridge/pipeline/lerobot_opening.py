@@ -1,16 +1,21 @@
 """From the arguments of `LeRobotStream` to the `Stream` of its items."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.formats.exclusions import read_exclusions
+from rlds_bridge.formats.lerobot.link import Link
 from rlds_bridge.formats.lerobot.reader import LeRobotReader
 from rlds_bridge.formats.policy import BadDataPolicy
-from rlds_bridge.formats.registry import open_checked
+from rlds_bridge.formats.registry import open_checked, open_reader
 from rlds_bridge.pipeline.config import Blocks, DiskCache, check_storage_options
+from rlds_bridge.pipeline.fetch import Fetcher
+from rlds_bridge.pipeline.lerobot_fetch import LeRobotFetcher
 from rlds_bridge.pipeline.lerobot_samples import LeRobotSamples
 from rlds_bridge.pipeline.order import Order
 from rlds_bridge.pipeline.ordering import Ordering
@@ -34,29 +39,65 @@ class LeRobotRequest:
     return_uint8: bool
 
 
+class OpenedLeRobot(NamedTuple):
+    """The result of `open_lerobot`."""
+
+    stream: Stream
+    reader: LeRobotReader
+
+
 def open_lerobot(
     request: LeRobotRequest, ranks: Ranks, blocks: Blocks | None, disk_cache: DiskCache | None
-) -> tuple[Stream, list[str]]:
-    """Index the dataset if it needs it, and give the stream of its items with the keys of the colour cameras."""
+) -> OpenedLeRobot:
+    """Index the dataset if it needs it, and give the stream of its items."""
     if not isinstance(request.seed, int | np.integer):
         raise ConfigError(f"The seed is an integer; found {request.seed!r}.")
     check_storage_options(blocks, disk_cache)
-    wanted = None if request.episodes is None else sorted(set(map(int, request.episodes)))
-    reader = open_checked(request.root, request.skip_bad, wanted)
-    if not isinstance(reader, LeRobotReader):
-        raise ConfigError(
-            f"{reader.path} is {reader.format.upper()}. Stream it with TorchRLDSDataset, or convert it first."
-        )
-    (listed,) = read_exclusions(request.exclude, [reader])
-    policy = BadDataPolicy(request.skip_bad, listed | _unwanted(reader, wanted))
+    reader, policy = open_episodes(request.root, request.episodes, request.exclude, request.skip_bad)
     samples = LeRobotSamples(reader, policy, request.delta_timestamps, return_uint8=request.return_uint8)
     order = Order([samples.lengths], int(request.seed))
-    stream = Stream(
+    image_source = replace(reader, path=reader.link.source) if reader.link else reader
+    stream = _LeRobotStages(
         Ordering(order, np.ones(1), blocks, shuffled=request.shuffle, endless=False),
         samples,
-        open_remote_cache([reader], samples.bytes_per_sample, blocks, disk_cache, ranks.world_size),
+        open_remote_cache([image_source], samples.bytes_per_sample, blocks, disk_cache, ranks.world_size),
     )
-    return stream, [name for name, feature in samples.features.items() if feature.is_camera and not feature.depth_unit]
+    return OpenedLeRobot(stream, reader)
+
+
+def open_episodes(
+    root: PathLike, episodes: Iterable[int] | None, exclude: PathLike | None = None, skip_bad: bool = False
+) -> tuple[LeRobotReader, BadDataPolicy]:
+    """A LeRobot dataset or a link, with the policy that leaves out all but these episodes."""
+    wanted = None if episodes is None else sorted(set(map(int, episodes)))
+    reader = open_checked(root, skip_bad, wanted)
+    if not isinstance(reader, LeRobotReader):
+        raise ConfigError(
+            f"{reader.path} is {reader.format.upper()}. Stream it with TorchRLDSDataset, or convert it first, or "
+            "give it LeRobot's metadata with `rlds-bridge link`."
+        )
+    if reader.link and reader.link.has_rows:
+        warn_if_grown(reader.link, open_reader(reader.link.source).episode_count)
+    (listed,) = read_exclusions(exclude, [reader])
+    return reader, BadDataPolicy(skip_bad, listed | _unwanted(reader, wanted))
+
+
+def warn_if_grown(link: Link, source_episodes: int) -> None:
+    """Tell the user of episodes that the source has gained since the link was written."""
+    if source_episodes > link.source_episodes:
+        warnings.warn(
+            f"{link.source} has {source_episodes} episodes, and had {link.source_episodes} when the link {link.root} "
+            f"was written. The new ones are not used. To add them, {link.how_to_renew}.",
+            stacklevel=4,
+        )
+
+
+class _LeRobotStages(Stream):
+    """A `Stream` whose pixels are those that LeRobot decodes."""
+
+    def fetcher(self) -> Fetcher:
+        usual = super().fetcher()
+        return LeRobotFetcher(usual.store, usual.cache, usual.by_episode)
 
 
 def _unwanted(reader: LeRobotReader, wanted: Sequence[int] | None) -> frozenset[int]:

@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import ConfigError, DataError, choices
 from rlds_bridge.core.frames import object_array
-from rlds_bridge.core.tree import Tree
+from rlds_bridge.core.tree import Tree, map_leaves
 from rlds_bridge.formats.lerobot.features import Feature
+from rlds_bridge.formats.lerobot.linked_shard import ConvertedFrames
 from rlds_bridge.formats.lerobot.naming import paths
 from rlds_bridge.formats.lerobot.reader import LeRobotReader
 from rlds_bridge.formats.policy import BadDataPolicy, Cause
 from rlds_bridge.index.build import load_index
 from rlds_bridge.index.columns import StoredColumns
+from rlds_bridge.index.rows import StepValues
 from rlds_bridge.pipeline.image_locator import ImageLocator
 from rlds_bridge.pipeline.image_requests import (
     BadImage,
@@ -37,7 +40,10 @@ _ITEM_TYPES = {"f": np.float32, "b": np.bool_}  # LeRobot's values pass through 
 
 
 class LeRobotSamples:
-    """The `SampleSource` of one LeRobot dataset, whose index it loads."""
+    """The `SampleSource` of one LeRobot dataset, whose index it loads.
+
+    Depth has the shape (1, height, width), in millimetres. With `raw_depth` it is (height, width), as it was stored.
+    """
 
     def __init__(
         self,
@@ -46,14 +52,20 @@ class LeRobotSamples:
         delta_timestamps: Mapping[str, Sequence[float]],
         *,
         return_uint8: bool,
+        raw_depth: bool = False,
+        tolerance_seconds: float = _TOLERANCE_SECONDS,
     ) -> None:
         self.features = {**reader.description.features, "task": Feature("task", "string")}
         self._offsets = {
-            key: _frame_offsets(key, seconds, list(self.features), reader) for key, seconds in delta_timestamps.items()
+            key: _frame_offsets(key, seconds, list(self.features), reader, tolerance_seconds)
+            for key, seconds in delta_timestamps.items()
         }
         self._return_uint8 = return_uint8
+        self._raw_depth = raw_depth
         self._path = str(reader.path)
-        self._index = load_index(reader, StoredColumns(paths(self.features)), policy)
+        linked = reader.link.cameras if reader.link else {}
+        columns = (_LinkedColumns if linked else StoredColumns)(paths(self.features))
+        self._index = load_index(reader, columns, policy)
         if faults := self._index.faults:
             warnings.warn(f"{reader.name}: skipped {len(faults)} episodes, such as {faults[0]}", stacklevel=3)
         self._episodes = np.flatnonzero(self._index.episodes["length"])
@@ -61,7 +73,8 @@ class LeRobotSamples:
         """The rows of each episode in use."""
         self.store = ImageStore()
         self.augmentations: dict[str, CameraAugmentations] = {}
-        self._locator = ImageLocator(self._index, reader, policy, self.store)
+        bgr = [name for name, camera in linked.items() if camera.bgr]
+        self._locator = ImageLocator(self._index, reader, policy, self.store, bgr)
         self._outputs = {name: self._output(feature) for name, feature in self.features.items() if feature.is_camera}
 
     def bytes_per_sample(self) -> float:
@@ -112,13 +125,16 @@ class LeRobotSamples:
         count = len(self._offsets[camera.name]) if camera.name in self._offsets else None
         if count == 1 and camera.dtype == "video":
             count = None  # LeRobot drops the axis there
+        fields = (BatchField((camera.name,), count),)
+        if camera.depth_unit and self._raw_depth:
+            return ImageOutput(camera.name, PixelFormat.DEPTH, (height, width), fields)
         if camera.depth_unit:
             pixel_format = PixelFormat.DEPTH_PLANE
         elif self._return_uint8 and camera.dtype == "video":
             pixel_format = PixelFormat.UINT8_PLANES
         else:
             pixel_format = PixelFormat.PLANES
-        return ImageOutput(camera.name, pixel_format, (channels, height, width), (BatchField((camera.name,), count),))
+        return ImageOutput(camera.name, pixel_format, (channels, height, width), fields)
 
     def _texts(self, feature: Feature, episodes: IntArray, steps: IntArray) -> NDArray[np.object_]:
         """Strings, or the structured values that the index holds as JSON."""
@@ -127,7 +143,17 @@ class LeRobotSamples:
         return object_array(texts if feature.dtype == "string" else list(map(json.loads, texts))).reshape(stored.shape)
 
 
-def _frame_offsets(key: str, seconds: Sequence[float], known: list[str], reader: LeRobotReader) -> IntArray:
+class _LinkedColumns(StoredColumns):
+    """A link's columns, in which every linked camera stays in the source, whatever it needs after decoding."""
+
+    def select(self, episode: Episode) -> tuple[StepValues | None, Cause | None]:
+        steps = map_leaves(lambda leaf: leaf.stored if isinstance(leaf, ConvertedFrames) else leaf, episode.steps)
+        return super().select(Episode(steps))
+
+
+def _frame_offsets(
+    key: str, seconds: Sequence[float], known: list[str], reader: LeRobotReader, tolerance_seconds: float
+) -> IntArray:
     """One entry of `delta_timestamps`, in frames."""
     if key not in known:
         raise ConfigError(f"delta_timestamps names {key!r}, which {reader.path} does not have. {choices(key, known)}")
@@ -136,7 +162,7 @@ def _frame_offsets(key: str, seconds: Sequence[float], known: list[str], reader:
         raise ConfigError(f"delta_timestamps[{key!r}] is a list of seconds; found {seconds!r}.")
     fps = float(reader.description.fps)
     frames = np.rint(given * fps)
-    is_on_a_frame = np.abs(given - frames / fps) <= _TOLERANCE_SECONDS
+    is_on_a_frame = np.abs(given - frames / fps) <= tolerance_seconds
     if not is_on_a_frame.all():
         between = given[~is_on_a_frame].tolist()
         raise ConfigError(f"delta_timestamps[{key!r}] has {between}, not multiples of 1/{fps:g} s.")

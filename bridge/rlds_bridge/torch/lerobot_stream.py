@@ -1,15 +1,20 @@
 """`LeRobotStream`: the items of a LeRobot dataset as an `IterableDataset`."""
 
+import copy
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.utils.data import IterableDataset
 
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.tree import Tree
+from rlds_bridge.formats.lerobot.dataset_statistics import read_dataset_statistics
+from rlds_bridge.formats.lerobot.features import plain_rate
 from rlds_bridge.pipeline import stateless_random
 from rlds_bridge.pipeline.config import Blocks, DiskCache
 from rlds_bridge.pipeline.dataset import ResumableDataset
@@ -25,7 +30,7 @@ class LeRobotStream(ResumableDataset, IterableDataset[Any]):
     """One pass over the items that `LeRobotDataset` gives, as an `IterableDataset`. It reads v3.0, v2.1 and v2.0.
 
     Args:
-        root: The dataset's folder or URL.
+        root: The dataset's folder or URL, or a link to it.
         episodes: By `episode_index`. Only the files that they are in are read.
         delta_timestamps: By key, the seconds from the item to each value wanted. Adds `<key>_is_pad`.
         shuffle: Whether the order is shuffled, anew in each epoch.
@@ -69,11 +74,35 @@ class LeRobotStream(ResumableDataset, IterableDataset[Any]):
             raise ConfigError("image_transforms must be callable.")
         ranks = given_ranks(rank, world_size)
         request = LeRobotRequest(root, episodes, delta_timestamps or {}, shuffle, seed, exclude, skip_bad, return_uint8)
-        stream, cameras = open_lerobot(request, ranks or detect_ranks(), blocks, disk_cache)
+        stream, reader = open_lerobot(request, ranks or detect_ranks(), blocks, disk_cache)
+        self._description = reader.description
+        features = reader.description.features
+        cameras = [name for name, feature in features.items() if feature.is_camera and not feature.depth_unit]
         transform = _ImageTransform(image_transforms, cameras, int(seed)) if image_transforms else None
         stream = replace(stream, transform=transform, batch_size=batch_size)
         backends = choose_backends(stream, threads, processes, pin_memory, device)
-        self._rank_stream = TorchRankStream(backends, ranks, drop_tail, _to_item)
+        self._rank_stream = TorchRankStream(backends, ranks, drop_tail, to_item)
+
+    @property
+    def fps(self) -> float:
+        """The dataset's frames per second. It is an `int` where that is exact, as in LeRobot."""
+        return plain_rate(self._description.fps)
+
+    @property
+    def features(self) -> dict[str, dict[str, Any]]:
+        """By feature, its `dtype`, `shape` and `names`, as in `LeRobotDataset.features`."""
+        entries = {
+            name: feature.describe(self._description.fps) for name, feature in self._description.features.items()
+        }
+        return {name: {**copy.deepcopy(entry), "shape": tuple(entry["shape"])} for name, entry in entries.items()}
+
+    @functools.cached_property
+    def stats(self) -> dict[str, dict[str, NDArray[Any]]]:
+        """By feature, its `mean`, `std` and so on, as in `LeRobotDataset.meta.stats`.
+
+        They are the stored ones of the whole dataset, whichever episodes are streamed. Depth is in millimetres.
+        """
+        return read_dataset_statistics(self._description)
 
 
 @dataclass(frozen=True)
@@ -90,7 +119,7 @@ class _ImageTransform:
             return item | {name: self.function(torch.from_numpy(item[name])) for name in self.cameras}
 
 
-def _to_item(sample: Tree) -> Sample:
+def to_item(sample: Tree) -> Sample:
     """A single sample as LeRobot has it, with tensors for all numbers."""
     item = Sample(sample)
     for key, value in sample.items():

@@ -65,7 +65,7 @@ class LeRobotCopier(Copier[EncodedEpisode]):
     def copy(self, source: int, episode: EpisodeRef) -> EncodedEpisode | Skipped:
         shard = cast(ParquetShard, episode.shard)
         reader = self._readers[source]
-        stored = shard.columns(episode.record, structured=True)
+        stored = shard.stored_columns(episode.record)
         tasks = [as_text(task) for task in stored["task"]]
         if not tasks:
             return Skipped(Cause.EMPTY, "it has no rows")

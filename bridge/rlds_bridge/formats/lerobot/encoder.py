@@ -1,15 +1,13 @@
 """Writing LeRobot from the episodes of another format."""
 
 import contextlib
-import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from rlds_bridge.core import codecs
 from rlds_bridge.core.episode import Episode
@@ -20,6 +18,7 @@ from rlds_bridge.core.text import as_text
 from rlds_bridge.core.tree import flatten
 from rlds_bridge.formats.lerobot import card, translation, video
 from rlds_bridge.formats.lerobot.copier import LeRobotCopier
+from rlds_bridge.formats.lerobot.depth_images import encode_depth
 from rlds_bridge.formats.lerobot.feature_map import map_features, map_metadata
 from rlds_bridge.formats.lerobot.features import Feature, exact_rate, plain_rate
 from rlds_bridge.formats.lerobot.reader import LeRobotReader
@@ -82,9 +81,7 @@ class LeRobotEncoder(Encoder[EncodedEpisode]):
         return EncodedEpisode(tasks=episode.steps[TASK], columns=columns, pixels=pixels, known={}, metadata=metadata)
 
     def write(self, folder: Path, episodes: Iterable[Encoded[EncodedEpisode]]) -> None:
-        metadata = {f"metadata/{key}": kind for key, kind in self._metadata.items()}
-        tasks = self.contents.origin.tasks if self.contents.origin else ()
-        writer = FolderWriter(folder, list(self._features.values()), metadata, self._fps, self.options, tasks=tasks)
+        writer = self._folder_writer(folder)
         with contextlib.closing(writer):
             for encoded in episodes:
                 writer.add(encoded.value, encoded.episode)
@@ -93,13 +90,19 @@ class LeRobotEncoder(Encoder[EncodedEpisode]):
     def write_card(self, folder: Path, origin: str, details: str) -> None:
         card.write_card(folder, origin, details)
 
+    def _folder_writer(self, folder: Path, stand_ins: Sequence[Feature] = ()) -> FolderWriter:
+        features = list(self._features.values())
+        metadata = {f"metadata/{key}": kind for key, kind in self._metadata.items()}
+        tasks = self.contents.origin.tasks if self.contents.origin else ()
+        return FolderWriter(folder, features, metadata, self._fps, self.options, tasks=tasks, stand_ins=stand_ins)
+
     def _encode_camera(self, feature: Feature, images: Any, counts: PixelCounts) -> bytes | list[bytes]:
         """One video, or an image for each step."""
-        frames = _counted_frames(feature, images, counts)
+        frames = counted_frames(feature, images, counts)
         if feature.encoding:
             return video.encode(frames, feature.shape, feature.encoding, self._fps)
         if feature.depth_unit:
-            return [_encode_depth(frame) for frame in frames]
+            return [encode_depth(frame) for frame in frames]
         if is_images(images) and images.shape[3] == 3:
             return [images.encoded(t) for t, _ in enumerate(frames)]  # decoded only to be checked and counted
         return [codecs.encode(ImageSpec(feature.shape), frame) for frame in frames]
@@ -125,7 +128,7 @@ def _column(feature: Feature, values: Any) -> list[str] | NDArray[Any]:
     return array.astype(feature.dtype)
 
 
-def _counted_frames(feature: Feature, images: Any, counts: PixelCounts) -> Iterator[NDArray[Any]]:
+def counted_frames(feature: Feature, images: Any, counts: PixelCounts) -> Iterator[NDArray[Any]]:
     """Each image in the feature's shape. Its pixels are added to `counts`."""
     for t, image in enumerate(images):
         pixels = np.atleast_3d(image)
@@ -138,15 +141,6 @@ def _counted_frames(feature: Feature, images: Any, counts: PixelCounts) -> Itera
         pixels = pixels.ravel().reshape(pixels.shape)  # C strides, also along an axis of 1
         counts.add(pixels)
         yield pixels
-
-
-def _encode_depth(depth: NDArray[Any]) -> bytes:
-    """A 16-bit PNG, or else a TIFF of floats. Both are lossless, where LeRobot's depth video would keep 12 bits."""
-    if depth.dtype in (np.uint8, np.uint16):
-        return codecs.encode(ImageSpec(depth.shape, "uint16"), depth.astype(np.uint16))
-    buffer = io.BytesIO()
-    Image.fromarray(depth[..., 0].astype(np.float32)).save(buffer, "TIFF", compression="tiff_adobe_deflate")
-    return buffer.getvalue()
 
 
 def _as_json(value: object) -> object:

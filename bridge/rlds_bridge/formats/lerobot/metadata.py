@@ -148,7 +148,7 @@ def read_description(root: Location) -> Description:
     if version == "v3.0":
         tasks = _parquet_tasks(root / "meta/tasks.parquet")
     else:
-        tasks = {int(line["task_index"]): str(line["task"]) for line in _json_lines(root / "meta/tasks.jsonl")}
+        tasks = {int(line["task_index"]): str(line["task"]) for line in json_lines(root / "meta/tasks.jsonl")}
     return Description(root, info, exact_rate(fps), features, dict(sorted(tasks.items())))
 
 
@@ -157,7 +157,7 @@ def read_entries(description: Description) -> list[EpisodeRow]:
     if description.version == "v3.0":
         lines = _episode_rows(description.root, lambda name: not name.startswith("stats/"))
     else:
-        lines = _json_lines(description.root / "meta/episodes.jsonl")
+        lines = json_lines(description.root / "meta/episodes.jsonl")
     entries = [EpisodeRow(int(line["episode_index"]), int(line["length"]), line) for line in lines]
     return sorted(entries, key=lambda entry: entry.index)
 
@@ -168,7 +168,7 @@ def read_camera_statistics(description: Description) -> dict[int, dict[str, Any]
     cameras = [name for name, feature in description.features.items() if feature.is_camera]
     if description.version != "v3.0":
         path = root / "meta/episodes_stats.jsonl"
-        lines = _json_lines(path) if path.exists() else ()
+        lines = json_lines(path) if path.exists() else ()
         return {line["episode_index"]: {name: line["stats"].get(name, {}) for name in cameras} for line in lines}
     found = {}
     prefixes = ("episode_index", *(f"stats/{name}/" for name in cameras))
@@ -203,7 +203,8 @@ def _episode_rows(root: Location, is_wanted: Callable[[str], bool]) -> Iterator[
                 yield from rows
 
 
-def _json_lines(path: Location) -> Iterator[dict[str, Any]]:
+def json_lines(path: Location) -> Iterator[dict[str, Any]]:
+    """The object on each line of a file."""
     for number, line in enumerate(read_whole(path).splitlines(), 1):
         if line.strip():
             yield parse_json(line, f"{path}, line {number},")

@@ -2,13 +2,15 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.schema import Schema, TextSpec
 from rlds_bridge.core.tree import nested
 from rlds_bridge.formats.lerobot.features import plain_rate
+from rlds_bridge.formats.lerobot.link import FILE_COLUMN, STORAGE_FORMAT, Link, range_feature, read_link
+from rlds_bridge.formats.lerobot.linked_shard import LinkedShard
 from rlds_bridge.formats.lerobot.metadata import Description, EpisodeRow, TaskUsage, read_description, read_entries
 from rlds_bridge.formats.lerobot.metadata_check import MetadataCheck
 from rlds_bridge.formats.lerobot.naming import metadata_specs
@@ -27,6 +29,8 @@ class LeRobotReader(DatasetReader):
     description: Description
     entries: Sequence[EpisodeRow]
     """The table of episodes, in the order of their numbers."""
+    link: Link | None = None
+    """The link that the dataset was opened through."""
 
     def listed_episodes(self) -> list[ListedEpisode]:
         return [ListedEpisode(entry.length, entry.tasks) for entry in self.entries]
@@ -44,6 +48,10 @@ def open_reader(root: Location, options: ReadOptions) -> LeRobotReader:
 
 def _open(root: Location, options: ReadOptions) -> LeRobotReader:
     stated = read_description(root)
+    link = read_link(root) if stated.info.get("storage_format") == STORAGE_FORMAT else None
+    if link and not link.has_rows:
+        root = link.source
+        stated = read_description(root)
     entries = read_entries(stated)
     check = MetadataCheck(stated, entries, options.episodes)
     description = check.description
@@ -53,7 +61,7 @@ def _open(root: Location, options: ReadOptions) -> LeRobotReader:
         name=root.resolve().name if root.name == ".." else root.name,
         format=f"lerobot-{description.version}",
         schema=Schema(nested({**specs, "task": TextSpec()}), metadata_specs(entries)),
-        splits=_shards(description, entries, check.splits, options.trust_files),
+        splits=_shards(description, entries, check.splits, options.trust_files, link),
         rate=plain_rate(description.fps),
         robot=description.info.get("robot_type"),
         ends_with_observation=False,
@@ -62,13 +70,23 @@ def _open(root: Location, options: ReadOptions) -> LeRobotReader:
         problems=check.problems,
         description=description,
         entries=entries,
+        link=link,
     )
 
 
 def _shards(
-    description: Description, entries: Sequence[EpisodeRow], splits: dict[str, range], trust_files: bool
+    description: Description,
+    entries: Sequence[EpisodeRow],
+    splits: dict[str, range],
+    trust_files: bool,
+    link: Link | None,
 ) -> dict[str, tuple[Shard, ...]]:
     """Each split's shards. Those that share a file share the one object that pins and caches it."""
+    columns = dict(description.features)
+    new_shard: Callable[..., Shard] = ParquetShard
+    if link and link.has_rows:
+        columns |= {camera: range_feature(camera) for camera in link.cameras}
+        new_shard = functools.partial(LinkedShard, link=link)
 
     @functools.cache
     def video(name: str, camera: str) -> Video:
@@ -76,18 +94,22 @@ def _shards(
 
     @functools.cache
     def rows(name: str) -> RowReader:
-        return RowReader(PinnedFile(description.root / name), description.features)
+        return RowReader(PinnedFile(description.root / name), columns)
 
     def videos(entry: EpisodeRow) -> dict[str, Video]:
         return {camera: video(description.file(entry, camera), camera) for camera in description.videos}
+
+    def file_names(entry: EpisodeRow) -> tuple[str, str | None]:
+        """The file with an episode's rows and, in a link, the one with its images."""
+        return description.file(entry), entry.fields[FILE_COLUMN] if link and link.has_rows else None
 
     task_usage = TaskUsage(description.tasks, entries)
     shards: dict[str, list[Shard]] = {split: [] for split in splits}
     for split, span in splits.items():
         first = span.start
-        for name, group in itertools.groupby(entries[span.start : span.stop], description.file):
+        for (name, _), group in itertools.groupby(entries[span.start : span.stop], file_names):
             own = list(group)
-            shard = ParquetShard(
+            shard = new_shard(
                 path=rows(name).file.path,
                 first=first,
                 count=len(own),

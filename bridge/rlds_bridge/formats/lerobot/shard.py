@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import DataError
-from rlds_bridge.core.frames import EncodedFrames, object_array
+from rlds_bridge.core.frames import EncodedFrames, Frames, object_array
 from rlds_bridge.core.schema import Schema
 from rlds_bridge.core.tree import nested
+from rlds_bridge.formats.lerobot.features import Feature
 from rlds_bridge.formats.lerobot.metadata import Description, EpisodeRow, TaskUsage
 from rlds_bridge.formats.lerobot.naming import episode_metadata
 from rlds_bridge.formats.lerobot.parquet import MISMATCH_FIX
@@ -65,7 +66,7 @@ class ParquetShard(Shard):
         steps = dict(columns)
         for name, feature in self.description.features.items():
             if feature.dtype == "image":
-                steps[name] = EncodedFrames.in_memory(feature.spec, columns[name])
+                steps[name] = self._frames(feature, columns[name])
         episode = Episode(nested(steps), episode_metadata(self.entries[record], schema))
         return StoredEpisode(episode, checksum(columns))
 
@@ -74,6 +75,10 @@ class ParquetShard(Shard):
         if not unlisted:
             return None
         return f"{self.path} also holds episodes {unlisted[:10]}, which the table of episodes lacks"
+
+    def stored_columns(self, record: int) -> dict[str, Any]:
+        """An episode's `columns` in the form in which another LeRobot dataset would store them."""
+        return self.columns(record, structured=True)
 
     def columns(self, record: int, *, structured: bool = False) -> dict[str, Any]:
         """An episode's values by feature, and its `task`. Videos are `Frames`; images and text are arrays of bytes.
@@ -96,6 +101,10 @@ class ParquetShard(Shard):
         except DataError as error:
             raise error.at(self.where(record)) from None
         return columns
+
+    def _frames(self, camera: Feature, column: NDArray[Any]) -> Frames:
+        """The images of a camera that is a column of the rows."""
+        return EncodedFrames.in_memory(camera.spec, column.tolist())
 
     def _check_rows(self, record: int, columns: Mapping[str, Any]) -> None:
         """Compare an episode's rows with its line in the table of episodes."""

@@ -55,6 +55,7 @@ class FolderWriter:
         metadata: The dtype and rank of each extra column of the table of episodes.
         tasks: Those that get the first numbers.
         counts_pixels: Whether every pixel will be counted. If not, the cameras get no quantiles.
+        stand_ins: Columns that the rows have in place of the features of the same names.
     """
 
     def __init__(
@@ -67,12 +68,14 @@ class FolderWriter:
         *,
         tasks: Sequence[str] = (),
         counts_pixels: bool = True,
+        stand_ins: Sequence[Feature] = (),
     ) -> None:
         (root / "meta").mkdir(parents=True, exist_ok=True)
         self._root = root
         self._fps = fps
         self._files_per_chunk = options.limits.files_per_chunk
         self._features = [*features, *INDEX_COLUMNS]
+        self._columns = list({feature.name: feature for feature in [*self._features, *stand_ins]}.values())
         self._cameras = [feature for feature in features if feature.is_camera]
         self._videos = [feature.name for feature in features if feature.dtype == "video"]
         types = {key: nested_type(dtype, rank) for key, (dtype, rank) in metadata.items()}
@@ -107,7 +110,7 @@ class FolderWriter:
             "source/episode": source.position,
         }
         videos = {name: _as_clip(columns[name], count) for name in self._videos}
-        self._layout.add(entry, rows_table(self._features, columns), videos, statistics)
+        self._layout.add(entry, rows_table(self._columns, columns), videos, statistics)
         first = self._splits[source.split].start if source.split in self._splits else self._episodes
         self._episodes += 1
         self._frames += count
