@@ -226,6 +226,32 @@ def test_the_users_numpy_functions_still_work(gpu, plain, tmp_path, transforms):
         compare(rb.Pipeline(sources, cameras=cameras, transforms=transforms), gpu, None, 8, repeat=False)
 
 
+@pytest.mark.parametrize("fit", ["pad", "crop"])
+def test_fits_and_a_choice_of_views(gpu, plain, video, tmp_path, fit):
+    sizes = write(tmp_path / "sizes", jpegs(4, 30, 61) + jpegs(4, 45, 24, first=4), wrist=True)
+    cameras = [rb.Camera("any", (20, 24), fit=fit, choose_from=["primary", "wrist"])]
+    pipeline = rb.Pipeline([source(plain), source(sizes, bgr=True), source(video)], cameras=cameras, goal=rb.Goal())
+    compare(pipeline, gpu, None, 8, repeat=False)
+
+
+@pytest.mark.parametrize("transforms", [[], [lambda sample, rng: sample]], ids=["", "a transform"])
+@pytest.mark.parametrize("own", [[], [lambda images, rng: 255 - images]], ids=["", "an augmentation"])
+def test_floats_are_exactly_the_uint8_batch_normalized(gpu, plain, video, own, transforms):
+    def first_batch(**options):
+        cameras = [replace(camera, augment=[*camera.augment, *own], **options) for camera in CAMERAS]
+        sources = [source(plain), source(video)]
+        pipeline = rb.Pipeline(sources, cameras=cameras, window=2, goal=rb.Goal(), transforms=transforms)
+        return flatten(next(iter(on_gpu(pipeline, 16, repeat=False))))
+
+    mean = torch.tensor([0.485, 0.456, 0.406])
+    std = torch.tensor([0.229, 0.224, 0.225])
+    found = first_batch(mean=mean, std=std)
+    pixels = first_batch()
+    for key in map("/image_".join, itertools.product(["observation", "task"], ["primary", "wrist"])):
+        assert found[key].device.type == gpu and found[key].is_contiguous()
+        assert torch.equal(found[key].cpu(), ((pixels[key].cpu() / 255 - mean) / std).movedim(-1, -3))
+
+
 def test_remote_files_are_read_through_the_cache(gpu, plain, tmp_path):
     url = f"memory://{tmp_path.name}/plain"
     fsspec.filesystem("memory").put(str(plain), url, recursive=True)

@@ -10,18 +10,28 @@ from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.images.compiling import Floats, Indices, Pixels
 from rlds_bridge.images.fit import Fit, Span, check_fit, spans
 from rlds_bridge.images.lanczos import PairedTaps, paired_taps, resample
+from rlds_bridge.images.normalize import parse_normalize
 
 _TRIANGLE = 1  # the filters, by their radius
 _LANCZOS = 3
 
 
-def resize_image(images: ArrayLike, size: tuple[int, int], *, fit: Fit = "stretch") -> NDArray[np.uint8]:
+def resize_image(
+    images: ArrayLike,
+    size: tuple[int, int],
+    *,
+    fit: Fit = "stretch",
+    mean: ArrayLike | None = None,
+    std: ArrayLike | None = None,
+) -> NDArray[Any]:
     """Resize images exactly as the loader does, so that a policy sees at deployment what it saw in training.
 
     Args:
         images: uint8 RGB, of shape (..., height, width, 3).
         size: The new height and width. The filter is antialiased Lanczos.
         fit: As in `Camera`: "stretch", "pad" or "crop".
+        mean: As in `Camera`. With it and `std`, the result is float32 of shape (..., 3, height, width).
+        std: As in `Camera`.
     """
     pixels = np.asarray(images)
     if pixels.dtype != np.uint8 or pixels.ndim < 3 or pixels.shape[-1] != 3 or 0 in pixels.shape[-3:]:
@@ -30,10 +40,11 @@ def resize_image(images: ArrayLike, size: tuple[int, int], *, fit: Fit = "stretc
         )
     check_size(size)
     check_fit(fit)
+    normalize = parse_normalize(mean, std)
     out = np.empty((*pixels.shape[:-3], *size, 3), np.uint8)
     for at in np.ndindex(pixels.shape[:-3]):
         resize_into(np.array(pixels[at], order="C"), out[at], fit)
-    return out
+    return normalize(out) if normalize else out
 
 
 def check_size(size: Any) -> None:

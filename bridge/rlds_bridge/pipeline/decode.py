@@ -15,6 +15,7 @@ from rlds_bridge.formats.mp4.video import decode_run
 from rlds_bridge.images import jpeg, kernel, png
 from rlds_bridge.images.compiling import Pixels
 from rlds_bridge.images.fit import Fit
+from rlds_bridge.images.normalize import Normalize
 from rlds_bridge.images.planar import swap_red_and_blue, to_planes, to_unit_planes
 from rlds_bridge.images.resize import resize_depth, resize_into
 from rlds_bridge.pipeline.fetch import Packets
@@ -147,6 +148,7 @@ def warm_up(store: ImageStore) -> None:
     """Load the kernels and decoders now, so that processes forked afterwards share them."""
     pixels = np.zeros((2, 2, 3), np.uint8)
     _write_rgb(np.empty((1, 1, 3), np.uint8), pixels, "stretch", np.array([kernel.HUE]), np.zeros((1, 4), np.float32))
+    Normalize((0, 0, 0), (1, 1, 1))(pixels)
     if any(encoding.bgr for encoding in store.encodings):
         swap_red_and_blue(pixels)
     if any(isinstance(spec, ImageSpec) and spec.format != "jpeg" for spec, _ in store.encodings):

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import math
 import operator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from rlds_bridge.core.schema import LeafSpec
 from rlds_bridge.core.tree import Tree, map_leaves
 from rlds_bridge.formats.mp4.video import Video
 from rlds_bridge.images.fit import Fit
+from rlds_bridge.images.normalize import Normalize
 from rlds_bridge.index.table import Index
 from rlds_bridge.pipeline.order import IntArray
 from rlds_bridge.storage.pinned import PinnedFile
@@ -68,7 +70,7 @@ class PixelFormat(enum.Enum):
     """What a camera's array in the batch holds."""
 
     RGB = enum.auto()
-    """uint8 (height, width, 3), resized and augmented."""
+    """uint8 (height, width, 3), resized and augmented. `ImageOutput.normalize` may then make floats of it."""
     DEPTH = enum.auto()
     """float32 (height, width) in the stored unit, resized."""
     UNIT_DEPTH = enum.auto()
@@ -101,7 +103,7 @@ class ImageOutput:
     key: str
     format: PixelFormat
     shape: tuple[int, ...]
-    """Of one image."""
+    """Of one image, before any `normalize`."""
     targets: tuple[BatchField, ...]
     """A sample's refs fill these in order, such as the window and then the goal."""
     augmentations: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
@@ -109,14 +111,29 @@ class ImageOutput:
     reduced_decode: bool = False
     """Whether a JPEG may be decoded at a fraction of its size, as long as resizing will not then enlarge it."""
     fit: Fit = "stretch"
+    normalize: Normalize | None = None
+    """Makes the batch's images float32 and channels-first."""
+    normalizes_later: bool = False
+    """Whether that must wait for the user's augmentations. Until then the pixels are in `waiting_pixels`."""
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.uint8 if self.format in (PixelFormat.RGB, PixelFormat.UINT8_PLANES) else np.float32)
+        is_uint8 = self.format in (PixelFormat.RGB, PixelFormat.UINT8_PLANES) and not self.normalize
+        return np.dtype(np.uint8 if is_uint8 else np.float32)
 
     def array_shape(self, target: BatchField, samples: int) -> tuple[int, ...]:
         """The shape of a target's array in a batch."""
-        return (samples, *self.shape) if target.images is None else (samples, target.images, *self.shape)
+        shape = (3, *self.shape[:2]) if self.normalize else self.shape
+        return (samples, *shape) if target.images is None else (samples, target.images, *shape)
+
+    def waiting_pixels(self, floats: NDArray[Any]) -> NDArray[np.uint8]:
+        """The first quarter of each float image's own memory, as uint8 of `shape`.
+
+        Waiting there, they need no second array, and the result is in the batch's shared or pinned memory.
+        """
+        leading = floats.shape[:-3]
+        memory = floats.reshape(*leading, -1).view(np.uint8)
+        return memory[..., : math.prod(self.shape)].reshape(*leading, *self.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +149,10 @@ class ImageRequest:
     """The drawn parameters of the camera's built-in augmentations, of shape (samples, steps, 4)."""
 
     def shapes(self) -> list[tuple[int, ...]]:
-        """For each target, the shape that it is decoded in, which always has an axis for a sample's images."""
+        """For each target, the shape that it is decoded in, which always has an axis for a sample's images.
+
+        With `normalize` it is a view of the same memory, which `array_shape` shows channels-first.
+        """
         return [(len(self.refs), target.images or 1, *self.output.shape) for target in self.output.targets]
 
     def __getitem__(self, rows: slice) -> "ImageRequest":
@@ -157,7 +177,7 @@ class Samples:
 
 
 class BadImage(NamedTuple):
-    """An image that could not be read or decoded. Its place in the batch is zero."""
+    """An image that could not be read or decoded. Its place in the batch is black."""
 
     request: int
     row: int

@@ -1,6 +1,7 @@
 """Which stored images each sample shows."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,16 @@ from rlds_bridge.pipeline.drawn import Drawn
 from rlds_bridge.pipeline.image_requests import BLANK, ImageRequest, PixelFormat, blank_refs
 from rlds_bridge.pipeline.order import IntArray
 from rlds_bridge.pipeline.sources import IndexedSource
-from rlds_bridge.pipeline.views import View
+from rlds_bridge.pipeline.views import StoredView, View
+
+
+class _StoredCamera(NamedTuple):
+    """A key of one dataset, with the rows and episodes that it serves."""
+
+    source: IndexedSource
+    key: str
+    rows: IntArray
+    episodes: IntArray
 
 
 class ImageChooser:
@@ -54,11 +64,27 @@ def _request(drawn: Drawn, view: View, steps: IntArray) -> ImageRequest:
     return ImageRequest(view.output, refs, extents, view.augmentations.parameters(view.output.key, drawn.numbers))
 
 
-def _cameras(drawn: Drawn, view: View) -> Iterator[tuple[IndexedSource, str, IntArray, IntArray]]:
-    """The stored cameras that give a view, each with the rows and episodes that it serves. Later ones win."""
+def _cameras(drawn: Drawn, view: View) -> Iterator[_StoredCamera]:
+    """The stored cameras that give a view. Later ones win."""
+    if view.choice is None:
+        yield from _stored_cameras(drawn, view.candidates[0])
+        return
+    has_image = np.zeros((len(view.deciding), len(drawn)), bool)
+    for number, candidate in enumerate(view.deciding):
+        for source, key, rows, episodes in _stored_cameras(drawn, candidate):
+            has_image[number, rows] = source.images.refs(key, episodes, drawn.step[rows, None])["file"][:, 0] != BLANK
+    chosen = view.choice.choose(drawn.numbers, has_image)
+    for number, candidate in enumerate(view.candidates):
+        for source, key, rows, episodes in _stored_cameras(drawn, candidate):
+            is_chosen = chosen[rows] == number
+            yield _StoredCamera(source, key, rows[is_chosen], episodes[is_chosen])
+
+
+def _stored_cameras(drawn: Drawn, view: StoredView) -> Iterator[_StoredCamera]:
+    """Each dataset's own camera for a view, and then the one that is swapped in for it."""
     for dataset, source, rows, episodes in drawn.groups:
         if (key := view.keys[dataset]) is not None:
-            yield source, key, rows, episodes
+            yield _StoredCamera(source, key, rows, episodes)
         if (key := view.swapped_keys[dataset]) is not None:
             is_swapped = drawn.uniform("swap")[rows] < 0.5
-            yield source, key, rows[is_swapped], episodes[is_swapped]
+            yield _StoredCamera(source, key, rows[is_swapped], episodes[is_swapped])

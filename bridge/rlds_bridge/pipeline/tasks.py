@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from time import perf_counter
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.core.errors import DataError
@@ -31,16 +32,26 @@ def load_images(
     result = TaskResult([], [0.0] * len(Counter))
     for number, (request, targets) in enumerate(zip(requests, arrays, strict=True)):
         places = [(array, slot) for array in targets for slot in range(array.shape[1])]
+        output = request.output
+        normalize = None if output.normalizes_later else output.normalize
+        scratch = [np.empty(output.shape, np.uint8) for _ in places] if normalize else []
+        if output.normalizes_later:
+            places = [(output.waiting_pixels(array), slot) for array, slot in places]
         for first in range(0, len(rows), _ROWS_FETCHED_TOGETHER):
             start = perf_counter()
             group = rows[first : first + _ROWS_FETCHED_TOGETHER]
             fetched_rows = [_fetch_row(fetcher, request, row) for row in group]
             _lap(result.seconds, Counter.FETCH, start)
             for row, fetched in zip(group, fetched_rows, strict=True):
-                outs = [array[row, slot] for array, slot in places]
+                outs = scratch or [array[row, slot] for array, slot in places]
                 for slot, error in _decode_row(fetched, fetcher.store, request, row, outs, result.seconds).items():
                     outs[slot].fill(0)
                     result.bad_images.append(BadImage(number, row, slot, error))
+                if normalize:
+                    start = perf_counter()
+                    for pixels, (array, slot) in zip(scratch, places, strict=True):
+                        normalize.write(pixels, array[row, slot])
+                    _lap(result.seconds, Counter.AUGMENT, start)
     return result
 
 

@@ -4,6 +4,7 @@ import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,25 +55,33 @@ class CameraAugmentations:
         leading = list(itertools.takewhile(lambda step: isinstance(step, Augmentation), self.steps))
         return self.built_in[: len(leading)]
 
+    @property
+    def has_user_step(self) -> bool:
+        """Whether any step is left after decoding."""
+        return len(self.while_decoding) < len(self.steps)
+
     def parameters(self, key: str, numbers: IntArray) -> NDArray[np.float32]:
         """The parameters of the built-in steps for these samples."""
         draw_numbers = np.arange(4 * len(self.built_in)).reshape(-1, 4, 1)
         return augment.parameters(self.built_in, stateless_random.uniform(self.seed, key, draw_numbers, numbers))
 
-    def finish(self, request: ImageRequest, arrays: Sequence[NDArray[np.uint8]], numbers: IntArray) -> None:
-        """Apply the remaining steps to a decoded batch, in place. Padding stays black."""
-        if len(self.while_decoding) == len(self.steps):
+    def finish(self, request: ImageRequest, arrays: Sequence[NDArray[Any]], numbers: IntArray) -> None:
+        """Apply the remaining steps to a decoded batch, and then any `normalize`, in place. Padding stays black."""
+        if not self.has_user_step:
             return
+        normalize = request.output.normalize
+        decoded = list(map(request.output.waiting_pixels, arrays)) if normalize else arrays
         for row, number in enumerate(numbers.tolist()):
             is_blank = request.refs["file"][row] == BLANK
-            if is_blank.all():
-                continue
-            images = self._augmented(np.concatenate([array[row] for array in arrays]), request, row, number)
-            images[is_blank] = 0
-            first = 0
-            for array in arrays:
-                array[row] = images[first : first + array.shape[1]]
-                first += array.shape[1]
+            images = np.concatenate([array[row] for array in decoded])
+            if not is_blank.all():
+                images = self._augmented(images, request, row, number)
+                images[is_blank] = 0
+            for image, out in zip(images, (out for array in arrays for out in array[row]), strict=True):
+                if normalize:
+                    normalize.write(image, out)
+                else:
+                    out[...] = image
 
     def _augmented(self, images: NDArray[np.uint8], request: ImageRequest, row: int, number: int) -> NDArray[np.uint8]:
         first = len(self.while_decoding)

@@ -1,18 +1,31 @@
 """The cameras of a pipeline, matched against what each dataset stores."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from rlds_bridge.core.errors import ConfigError, choices
 from rlds_bridge.core.schema import ImageSpec, LeafSpec
 from rlds_bridge.images import augment
+from rlds_bridge.images.normalize import parse_normalize
 from rlds_bridge.pipeline.camera import Camera
 from rlds_bridge.pipeline.config import Pipeline
 from rlds_bridge.pipeline.image_requests import BatchField, ImageOutput, PixelFormat
 from rlds_bridge.pipeline.sources import IndexedSource
 from rlds_bridge.pipeline.transforms import CameraAugmentations
+from rlds_bridge.pipeline.view_choice import ViewChoice
 
 OXE_VIEWS = ("primary", "secondary", "wrist")
+
+
+class StoredView(NamedTuple):
+    """Where each dataset has one view of the recipes."""
+
+    keys: Sequence[str | None]
+    """For each dataset, its key in the index. None where the dataset lacks it."""
+    swapped_keys: Sequence[str | None]
+    """Likewise, the camera that takes its place in half of all training samples."""
 
 
 @dataclass(frozen=True)
@@ -22,10 +35,21 @@ class View:
     name: str
     output: ImageOutput
     augmentations: CameraAugmentations
-    keys: Sequence[str | None]
-    """For each dataset, its key in the index. None where the dataset lacks it."""
-    swapped_keys: Sequence[str | None]
-    """Likewise, the camera that takes its place in half of all training samples."""
+    candidates: Sequence[StoredView]
+    """Its one view, or those of `choice`."""
+    choice: ViewChoice | None
+    deciding: Sequence[StoredView]
+    """The images that `choice` looks for: the candidates' own, or for depth the colour ones that it follows."""
+
+    @property
+    def keys(self) -> list[str | None]:
+        """For each dataset, the key of the first candidate that it has."""
+        by_dataset = zip(*(candidate.keys for candidate in self.candidates), strict=True)
+        return [next(filter(None, keys), None) for keys in by_dataset]
+
+    def keys_read(self, dataset: int) -> set[str]:
+        """Every key of a dataset that its samples may show. The block order fetches all of them for each episode."""
+        return {key for view in self.candidates for key in (view.keys[dataset], view.swapped_keys[dataset]) if key}
 
 
 def resolve_views(pipeline: Pipeline, sources: Sequence[IndexedSource], *, train: bool) -> list[View]:
@@ -35,31 +59,82 @@ def resolve_views(pipeline: Pipeline, sources: Sequence[IndexedSource], *, train
 
 
 def _resolve(camera: Camera, kind: str, pipeline: Pipeline, sources: Sequence[IndexedSource], train: bool) -> View:
-    keys = [source.camera(kind, camera.name) for source in sources]
-    specs = {s.name: s.index.layout.images[key].spec for s, key in zip(sources, keys, strict=True) if key is not None}
-    may_be_padding = pipeline.conventions.pad_unknown_views or (camera.size and camera.name in OXE_VIEWS)
-    if not specs and not may_be_padding:
-        known = {name for source in sources for name in source.views[kind]}
-        raise ConfigError(
-            f"No dataset has the {kind} view {camera.name!r}. {choices(camera.name, known)} "
-            "To load no images, pass cameras=[]."
-        )
+    augmentations = CameraAugmentations(camera.augment if train else (), pipeline.seed)
+    output = _output(camera, kind, _stored_specs(camera, kind, pipeline, sources), pipeline, augmentations)
+    if not camera.choose_from:
+        only = [_stored_view(sources, kind, camera.name, train)]
+        return View(camera.name, output, augmentations, only, None, only)
+    in_colour = _sharing_views(camera, pipeline.cameras)
+    rivals = in_colour if kind == "image" else _sharing_views(camera, pipeline.depth)
+    names = [rival.name for rival in rivals]
+    if camera.name in (colour_names := [other.name for other in in_colour]):
+        names = colour_names
+    choice = ViewChoice(
+        (in_colour or rivals)[0].choose_from, names.index(camera.name), pipeline.seed if train else None
+    )
+    candidates = [_stored_view(sources, kind, view, train) for view in choice.views]
+    deciding = [_stored_view(sources, "image" if in_colour else kind, view, train) for view in choice.views]
+    return View(camera.name, output, augmentations, candidates, choice, deciding)
+
+
+def _sharing_views(camera: Camera, others: Sequence[Camera]) -> list[Camera]:
+    """Those that choose from the same views."""
+    return [other for other in others if set(other.choose_from) == set(camera.choose_from)]
+
+
+def _stored_view(sources: Sequence[IndexedSource], kind: str, view: str, train: bool) -> StoredView:
+    swapped_keys = [_swapped_key(source, kind, view) if train else None for source in sources]
+    return StoredView([source.camera(kind, view) for source in sources], swapped_keys)
+
+
+def _stored_specs(
+    camera: Camera, kind: str, pipeline: Pipeline, sources: Sequence[IndexedSource]
+) -> dict[str, LeafSpec]:
+    """How each dataset stores the camera's views, by a name for messages."""
+    views = camera.choose_from or [camera.name]
+    specs = {}
+    for source, view in itertools.product(sources, views):
+        if (key := source.camera(kind, view)) is not None:
+            specs[f"{source.name}/{view}" if camera.choose_from else source.name] = source.index.layout.images[key].spec
+    known = {name for source in sources for name in source.views[kind]}
+    if kind == "depth" and specs and camera.choose_from and _sharing_views(camera, pipeline.cameras):
+        return specs  # it follows a colour camera, some of whose views may well have no depth
+    for view in views:
+        may_be_padding = pipeline.conventions.pad_unknown_views or ((camera.size or specs) and view in OXE_VIEWS)
+        if view not in known and not may_be_padding:
+            fix = "Take it out of choose_from." if camera.choose_from else "To load no images, pass cameras=[]."
+            raise ConfigError(f"No dataset has the {kind} view {view!r}. {choices(view, known)} {fix}")
+    return specs
+
+
+def _output(
+    camera: Camera, kind: str, specs: dict[str, LeafSpec], pipeline: Pipeline, augmentations: CameraAugmentations
+) -> ImageOutput:
     shape: tuple[int, ...] = _size(camera, kind, specs)
+    normalize = parse_normalize(camera.mean, camera.std)
     if kind == "image":
         _check_colour(camera, specs)
         pixel_format = PixelFormat.RGB
         shape = (*shape, 3)
+    elif normalize:
+        raise ConfigError(f"mean and std are for colour cameras. Leave them out for the depth view {camera.name!r}.")
     else:
         pixel_format = PixelFormat.UNIT_DEPTH if pipeline.conventions.unit_depth else PixelFormat.DEPTH
     key = f"{kind}_{camera.name}"
     targets = [BatchField(("observation", key), pipeline.observations)]
     if pipeline.goal:
         targets.append(BatchField(("task", key), None))
-    augmentations = CameraAugmentations(camera.augment if train else (), pipeline.seed)
-    codes = augment.codes(augmentations.while_decoding)
-    output = ImageOutput(key, pixel_format, shape, tuple(targets), codes, camera.reduced_decode, camera.fit)
-    swapped_keys = [_swapped_key(source, kind, camera.name) if train else None for source in sources]
-    return View(camera.name, output, augmentations, keys, swapped_keys)
+    return ImageOutput(
+        key,
+        pixel_format,
+        shape,
+        tuple(targets),
+        augmentations=augment.codes(augmentations.while_decoding),
+        reduced_decode=camera.reduced_decode,
+        fit=camera.fit,
+        normalize=normalize,
+        normalizes_later=normalize is not None and augmentations.has_user_step,
+    )
 
 
 def _size(camera: Camera, kind: str, specs: dict[str, LeafSpec]) -> tuple[int, int]:

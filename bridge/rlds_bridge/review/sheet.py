@@ -37,7 +37,8 @@ def contact_sheet(batch: Mapping[str, Any], path: PathLike | None = None, *, sam
     """A picture of what the model sees: a row for each sample, with its window, goal and masks.
 
     A masked image is crossed out in red. The last column is the latest observation's `action_pad_mask`, a row
-    for each action.
+    for each action. A camera with `mean` and `std` is shown with each channel stretched from its least value in
+    the batch to its greatest.
 
     Args:
         batch: A batch of `TorchRLDSDataset` or `NumpyDataset`.
@@ -78,14 +79,27 @@ def _image_columns(observation: Tree, task: Tree) -> list[_ImageColumn]:
             continue
         name = key.removeprefix("image_")
         is_real = observation["pad_mask_dict"][key] & observation["timestep_pad_mask"]
+        goals = task.get(key)
+        if images.dtype.kind == "f" and images.shape[2:-2] == (3,):
+            images, goals = _as_uint8(images, goals)
         window = images.shape[1]
         for slot in range(window):
             steps_ago = window - 1 - slot
             heading = f"{name} t-{steps_ago}" if steps_ago else f"{name} t"
             columns.append(_ImageColumn(heading, images[:, slot], is_real[:, slot]))
-        if key in task:
-            columns.append(_ImageColumn(f"{name} goal", task[key], task["pad_mask_dict"][key]))
+        if goals is not None:
+            columns.append(_ImageColumn(f"{name} goal", goals, task["pad_mask_dict"][key]))
     return columns
+
+
+def _as_uint8(window: NDArray[Any], goals: NDArray[Any] | None) -> tuple[NDArray[np.uint8], NDArray[np.uint8] | None]:
+    """Channels-first floats as RGB. A batch does not tell their mean and deviation, so its own range stands in."""
+    together = window if goals is None else np.concatenate([window, goals[:, None]], axis=1)
+    values = np.moveaxis(together, -3, -1).astype(np.float32)
+    low = values.min(axis=(0, 1, 2, 3))
+    extent = values.max(axis=(0, 1, 2, 3)) - low
+    pixels = np.rint((values - low) * 255 / np.where(extent > 0, extent, 1)).astype(np.uint8)
+    return (pixels, None) if goals is None else (pixels[:, :-1], pixels[:, -1])
 
 
 def _caption(batch: Tree, row: int) -> str:

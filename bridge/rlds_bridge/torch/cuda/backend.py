@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from rlds_bridge.pipeline.timings import Counter, Stopwatch
 from rlds_bridge.storage.pinned import PinnedFile
 from rlds_bridge.torch.cuda.check import check_against_cpu
 from rlds_bridge.torch.cuda.cpu_share import CpuDecoder, CpuImages
-from rlds_bridge.torch.cuda.joining import Joiner
+from rlds_bridge.torch.cuda.joining import Joiner, normalized_on_host
 from rlds_bridge.torch.cuda.lanes import LANES, Lanes, import_triton
 from rlds_bridge.torch.cuda.shares import GpuImages, Router, Share, left_over, only
 
@@ -60,7 +61,7 @@ class CudaBackend:
             self._prefetch_thread.submit(self._prefetcher.prefetch, remote)
 
     def submit(self, samples: Samples) -> Callable[[], Decoded]:
-        for_gpu, for_cpu = self._router.split(samples.images)
+        for_gpu, for_cpu = self._router.split(list(map(_as_uint8, samples.images)))
         on_gpu = None
         if for_gpu:
             import_triton()
@@ -99,7 +100,10 @@ class CudaBackend:
                 own_parts = [(part.rows, part.arrays[number]) for part in parts if number in part.arrays]
                 on_host = self._is_for_numpy(request.output.key)
                 join = self._joiner.on_host if on_host else self._joiner.on_gpu
-                arrays = join(request, lane.cameras.get(number), own_parts)
+                arrays = join(_as_uint8(request), lane.cameras.get(number), own_parts)
+                if request.output.normalize:
+                    convert = normalized_on_host if on_host else self._joiner.normalized_on_gpu
+                    arrays = [convert(array, request.output) for array in arrays]
                 host_arrays.append(arrays if on_host else [])
                 for target, array in zip(request.output.targets, arrays, strict=True):
                     target.put(batch, array.reshape(request.output.array_shape(target, len(samples))))
@@ -115,5 +119,12 @@ class CudaBackend:
     def _is_for_numpy(self, key: str) -> bool:
         """Whether a function of the user's will get this camera's pixels."""
         augmentations = self._stream.source.augmentations.get(key)
-        has_own_step = augmentations is not None and len(augmentations.steps) > len(augmentations.while_decoding)
+        has_own_step = augmentations is not None and augmentations.has_user_step
         return has_own_step or self._stream.transform is not None
+
+
+def _as_uint8(request: ImageRequest) -> ImageRequest:
+    """The request without its `normalize`. Shares are joined as uint8, which is also a quarter as much to upload."""
+    if request.output.normalize is None:
+        return request
+    return replace(request, output=replace(request.output, normalize=None, normalizes_later=False))

@@ -5,9 +5,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from rlds_bridge.pipeline.backend import ImageArrays
-from rlds_bridge.pipeline.image_requests import ImageRequest
+from rlds_bridge.pipeline.image_requests import ImageOutput, ImageRequest
 from rlds_bridge.pipeline.order import IntArray
 from rlds_bridge.torch.cuda.device import Gpu, SideStream
 from rlds_bridge.torch.cuda.shares import GpuImages
@@ -56,6 +57,26 @@ class Joiner:
                 array[rows] += addition
         return arrays
 
+    def normalized_on_gpu(self, images: torch.Tensor, output: ImageOutput) -> torch.Tensor:
+        """Joined uint8 images as the output's floats. It is torch's own work, so data without JPEGs needs no Triton."""
+        assert output.normalize
+        # 255 is in a tensor because CUDA would multiply by a number's reciprocal, which rounds differently.
+        constants = np.vstack([np.full(3, 255, np.float32), output.normalize.constants])
+        full_range, mean, std = self._gpu.upload(constants)[..., None, None]
+        planes = images.movedim(-1, -3)
+        floats = torch.empty(planes.shape, dtype=torch.float32, device=self._gpu.device)
+        return torch.div(planes, full_range, out=floats).sub_(mean).div_(std)
+
     def _black_on_gpu(self, request: ImageRequest) -> list[torch.Tensor]:
         dtype = getattr(torch, request.output.dtype.name)
         return [torch.zeros(shape, dtype=dtype, device=self._gpu.device) for shape in request.shapes()]
+
+
+def normalized_on_host(images: NDArray[np.uint8], output: ImageOutput) -> NDArray[np.float32]:
+    """Joined uint8 images as a back end on the CPU would have left them."""
+    assert output.normalize
+    if not output.normalizes_later:
+        return output.normalize(images)
+    floats = np.empty(images.shape, np.float32)
+    output.waiting_pixels(floats)[...] = images
+    return floats
