@@ -52,7 +52,7 @@ def contact_sheet(batch: Mapping[str, Any], path: PathLike | None = None, *, sam
     arrays = map_leaves(as_array, batch)
     if arrays["sample_id"].ndim != 2 or samples < 1:
         raise ConfigError("Expected a batch and samples of 1 or more; found a single sample or none.")
-    columns = _image_columns(arrays["observation"], arrays["task"])
+    columns = _image_columns(arrays["observation"], arrays["task"], _times(arrays))
     headings = [*(column.heading for column in columns), "action mask"]
     rows = min(samples, len(arrays["sample_id"]))
     width = _GAP + _COLUMN_WIDTH * max(len(headings), _MIN_COLUMNS)
@@ -72,7 +72,19 @@ def contact_sheet(batch: Mapping[str, Any], path: PathLike | None = None, *, sam
     return sheet
 
 
-def _image_columns(observation: Tree, task: Tree) -> list[_ImageColumn]:
+def _times(batch: Tree) -> list[str]:
+    """For each observation, such as "t-2", its distance from the own step in the first sample that has it."""
+    observation = batch["observation"]
+    is_real = observation["timestep_pad_mask"]
+    offsets = np.arange(1 - is_real.shape[1], 1)
+    if "timestep" in observation:  # a transform may have dropped it
+        distances = observation["timestep"] - batch["sample_id"][:, 2:]
+        offsets = distances[is_real.argmax(axis=0), np.arange(len(offsets))]
+    labels = [f"t{offset:+d}" if offset else "t" for offset in offsets.tolist()]
+    return [label if is_seen else "padding" for label, is_seen in zip(labels, is_real.any(axis=0), strict=True)]
+
+
+def _image_columns(observation: Tree, task: Tree, times: list[str]) -> list[_ImageColumn]:
     columns = []
     for key, images in observation.items():
         if not key.startswith(("image_", "depth_")):
@@ -82,11 +94,8 @@ def _image_columns(observation: Tree, task: Tree) -> list[_ImageColumn]:
         goals = task.get(key)
         if images.dtype.kind == "f" and images.shape[2:-2] == (3,):
             images, goals = _as_uint8(images, goals)
-        window = images.shape[1]
-        for slot in range(window):
-            steps_ago = window - 1 - slot
-            heading = f"{name} t-{steps_ago}" if steps_ago else f"{name} t"
-            columns.append(_ImageColumn(heading, images[:, slot], is_real[:, slot]))
+        for slot in range(images.shape[1]):
+            columns.append(_ImageColumn(f"{name} {times[slot]}", images[:, slot], is_real[:, slot]))
         if goals is not None:
             columns.append(_ImageColumn(f"{name} goal", goals, task["pad_mask_dict"][key]))
     return columns
