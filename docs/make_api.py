@@ -8,7 +8,7 @@ from typing import Any
 import griffe
 
 ROOT = Path(__file__).resolve().parents[1]
-MODULES = ("rlds_bridge", "rlds_bridge.octo", "rlds_logger")
+MODULES = ("rlds_bridge", "rlds_bridge.octo", "rlds_bridge.ports", "rlds_logger")
 RETURNED = (
     "rlds_bridge.formats.episodes.EpisodeSequence",
     "rlds_bridge.index.statistics.VectorStatistics",

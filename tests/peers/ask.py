@@ -25,7 +25,7 @@ import tensorflow_datasets as tfds
 
 from . import inputs, questions
 from .inputs import flatten, map_leaves, marks
-from .layouts import LAYOUTS
+from .port_layouts import ALL_LAYOUTS
 from .questions import VIEWS, describe, rounded
 
 ANSWERS = Path(__file__).with_name("answers")
@@ -192,7 +192,8 @@ def write(data_dir, name, episodes):
         length = len(next(iter(flatten(steps).values())))
         return {"steps": [map_leaves(lambda column, _, t=t: column[t], steps) for t in range(length)], **metadata}
 
-    layout = LAYOUTS[name]
+    layout = ALL_LAYOUTS[name]
+    name = name.rpartition("/")[2]
     features = {"steps": tfds.features.Dataset(map_leaves(feature, layout.steps))}
     features.update(map_leaves(feature, layout.metadata))
     folder = Path(data_dir, name, "1.0.0")
@@ -216,6 +217,11 @@ def ask(peer, name):
             print(f"{name} raises: {str(error).strip().splitlines()[-1].strip()}", flush=True)
             answer["raises"] = f"with {peer.optional}" if with_optional else "always"
     return answer
+
+
+def keep_tfds_local():
+    """By name, TFDS would ask its public bucket about these datasets."""
+    tfds.builder = lambda name, data_dir, **_: tfds.builder_from_directory(f"{data_dir}/{name}/1.0.0")
 
 
 def commit(checkout):
@@ -246,8 +252,7 @@ def main():
         "tfds": tfds.__version__,
     }
     sys.path.insert(0, str(options.dlimp))
-    # By name, TFDS would ask its public bucket about these datasets.
-    tfds.builder = lambda name, data_dir: tfds.builder_from_directory(f"{data_dir}/{name}/1.0.0")
+    keep_tfds_local()
     with tempfile.TemporaryDirectory() as data_dir:
         peer = peers[options.peer](options.checkout, data_dir)
         recipes = {}

@@ -7,12 +7,14 @@ import rlds_bridge as rb
 
 from .inputs import episodes, map_leaves
 from .layouts import ALIASES, LAYOUTS
+from .port_layouts import ALL_LAYOUTS
 
 
 def write(data_dir, name):
     """Write the dataset for the recipe `name` into `data_dir`."""
     known_as = ALIASES.get(name, name)
-    layout = LAYOUTS[known_as]
+    layout = ALL_LAYOUTS[known_as]
+    name = name.rpartition("/")[2]
     schema = rb.Schema(map_leaves(_spec, layout.steps), map_leaves(_spec, layout.metadata))
     content = [rb.Episode(steps, metadata) for steps, metadata in episodes(known_as)]
     rb.write_rlds(data_dir / name / "1.0.0", content, name=name, schema=schema)

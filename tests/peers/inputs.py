@@ -9,9 +9,10 @@ from collections.abc import Mapping
 import numpy as np
 from PIL import Image
 
-from .layouts import LAYOUTS
+from .port_layouts import ALL_LAYOUTS
 
 FAILED_EPISODE = 2
+UNLABELLED_EPISODE = 0
 
 # By episode. A pulse counts beyond 0.1: here there is none, then one that opens first, then one that closes first.
 PULSES = ([1], [0, 0.1, -0.1], [0.09, -0.11, 0, 1, 0.05], [0, 0.11, -0.1, -1, 0.1, 1.2, 0, -1.2, 0])
@@ -40,7 +41,7 @@ def flatten(tree):
 
 def episodes(name):
     """The dataset's episodes, shortest first, each as its steps and its metadata."""
-    return [_episode(name, number) for number in range(len(LAYOUTS[name].lengths))]
+    return [_episode(name, number) for number in range(len(ALL_LAYOUTS[name].lengths))]
 
 
 def digest(name):
@@ -69,7 +70,7 @@ def _mark(picture):
 
 
 def _episode(name, number):
-    layout = LAYOUTS[name]
+    layout = ALL_LAYOUTS[name]
     paths = list(flatten(layout.steps))
 
     def column(key, path):
@@ -82,6 +83,8 @@ def _episode(name, number):
         succeeded = number != FAILED_EPISODE
         if key.dtype == "bool":
             return succeeded
+        if key.holds == "folder":
+            return f"takes/{number}".encode()
         return b"lab/success/take.h5" if succeeded else b"lab/failure/take.h5"
 
     return map_leaves(column, layout.steps), map_leaves(outcome, layout.metadata)
@@ -93,6 +96,8 @@ def _column(key, key_number, episode, length, generator):
     texts = [f"{key_number}.{episode}.{step}".encode() for step in range(length)]
     if key.holds == "text":
         return np.array(texts, object)
+    if key.holds == "text or none":
+        return np.array([b""] * length if episode == UNLABELLED_EPISODE else texts, object)
     if key.holds == "text codes":
         values = [list(text.ljust(key.shape[0], b"\0")) for text in texts]
     elif key.holds == "colour":
@@ -127,3 +132,13 @@ def _add_edge_cases(rows, holds, episode):
             rows[:2] = DROID_LOW
             rows[2:4] = DROID_HIGH
             rows[6] = 0
+    if holds == "droid pauses":
+        rows *= 0.4
+        if episode == 1:
+            rows[2:14] = 0
+            rows[11, 1] = 7e-6  # motion in this dimension, whose range is the narrowest
+            rows[16:] = 0
+            rows[17, 5] = 7e-6  # and none in this one
+        if episode == 3:
+            rows[:2] = DROID_LOW
+            rows[2:4] = DROID_HIGH

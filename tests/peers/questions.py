@@ -48,3 +48,15 @@ def rounded(array):
     """Nested lists of numbers with five decimals, which is enough for a tolerance of 2e-5."""
     array = np.asarray(array)
     return np.round(array.astype(float), 5).tolist() if array.dtype.kind == "f" else array.astype(int).tolist()
+
+
+def folded(chunk):
+    """A chunk of actions as one vector, which keeps the answers small. Each offset has its own weight."""
+    chunk = np.asarray(chunk, float)
+    return rounded(np.cos(np.arange(len(chunk))) @ chunk / np.sqrt(len(chunk)))
+
+
+def middle_mark(picture):
+    """The mark of a picture that may have black bars."""
+    height, width, _ = picture.shape
+    return marks([picture[height // 2, width // 2][None, None]])[0]

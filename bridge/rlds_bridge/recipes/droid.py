@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from rlds_bridge.core.episode import Episode
@@ -26,6 +27,7 @@ _SPACES = {
 _CLOSED = Field("observation/gripper_position", "gripper_closed")
 _POSE_STATE = (Field("observation/cartesian_position", XYZ + RPY), _CLOSED)
 _IDLE = 1e-5  # about OpenVLA's threshold, which it applies after normalising
+_HALF_RANGES = np.array([0.7687, 0.5765, 0.6573, 0.6585, 0.6753, 0.8896])  # what it divides the real velocities by
 
 
 def droid_recipe(
@@ -83,6 +85,19 @@ def _succeeded(episode: Episode) -> bool:
 @stable_id("droid_moving")
 def _moving(episode: Episode) -> NDArray[np.bool_]:
     return np.asarray(np.abs(episode.steps["action_dict"]["cartesian_velocity"]).max(axis=1) > _IDLE)
+
+
+@stable_id("droid_chunk_moves")
+@dataclass(frozen=True)
+class ChunkMoves:
+    """OpenVLA-OFT's `keep_steps`: a step stays if the arm moves in any action of its chunk."""
+
+    chunk: int
+
+    def __call__(self, episode: Episode) -> NDArray[np.bool_]:
+        speed = np.abs(episode.steps["action_dict"]["cartesian_velocity"])
+        moves = np.pad((speed > _IDLE * _HALF_RANGES).any(axis=1), (0, self.chunk - 1))
+        return np.asarray(sliding_window_view(moves, self.chunk).any(axis=1))
 
 
 @stable_id("droid_ranges")

@@ -31,6 +31,7 @@ def gripper(key: str, column: int = -1, convert: Convert | None = None) -> Field
     return Field(key, GRIPPER, columns=column, convert=convert, normalize=False, absolute=True)
 
 
+ALOHA_JOINTS = tuple(f"{side}_{name}" for side in ("left", "right") for name in joints(6) + GRIPPER)
 STATE = "observation/state"
 INSTRUCTION = "language_instruction"
 OBSERVED_INSTRUCTION = "observation/natural_language_instruction"

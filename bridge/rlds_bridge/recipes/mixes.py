@@ -92,6 +92,7 @@ MIXES: Mapping[str, Weights] = {
 OPENVLA_MIXES: Mapping[str, Weights] = {
     "bridge": {"bridge_orig": 1.0},
     "bridge_rt_1": {"bridge_orig": 1.0, "fractal20220817_data": 1.0},
+    "libero_4_task_suites_no_noops": {f"libero_{suite}_no_noops": 1.0 for suite in ("spatial", "object", "goal", "10")},
     "rtx": _for_openvla(_RTX),
     # OpenVLA lists berkeley_rpt, but refuses it for its joint actions.
     "rtx_franka": _for_openvla(MIXES["rtx_franka"], "berkeley_rpt_converted_externally_to_rlds"),
