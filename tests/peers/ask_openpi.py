@@ -89,7 +89,9 @@ def answer(config, folder):
         "tokenized_state": state_width,
         "data_config": {
             "use_quantile_norm": data_config.use_quantile_norm,
+            "prompt_from_task": data_config.prompt_from_task,
             "inputs": type(first).__name__,
+            "model_type": first.model_type.name if hasattr(first, "model_type") else None,
             "adapt_to_pi": getattr(first, "adapt_to_pi", None),
             "delta_masks": [delta.mask for delta in deltas],
             "action_space": data_config.action_space and data_config.action_space.name,

@@ -1,5 +1,6 @@
 """The ports' keywords and refusals. tests/peers compares their samples with the peers'."""
 
+import json
 import pickle
 from dataclasses import replace
 from types import SimpleNamespace
@@ -10,6 +11,7 @@ from torch.utils.data import DataLoader
 
 import rlds_bridge as rb
 from peers import datasets, inputs, lerobot_v2
+from peers.comparing import ANSWERS
 from peers.openpi_stand_in import data_config
 from peers.questions import middle_mark
 from rlds_bridge import ports
@@ -46,6 +48,15 @@ def test_ofts_keywords(data):
     assert len(samples) == len(steps["action"]) - 2
     assert np.array_equal(samples[-1]["action"][:, :6], steps["action"][-3:, :6])
     assert "image_wrist" not in samples[0]["observation"]
+
+
+def test_oft_validates_on_its_val_split_and_on_no_other(data, tmp_path):
+    with pytest.raises(rb.ConfigError, match="validation_split"):
+        rb.NumpyDataset(ports.openvla_oft("libero", data, "libero_goal_no_noops"), train=False)
+    episodes = [rb.Episode(steps) for steps, _ in inputs.episodes("oft/libero_10_no_noops")]
+    rb.write_rlds(tmp_path / "mine/1.0.0", {"train": [episodes[1]], "val": [episodes[2]]}, name="mine")
+    pipeline = ports.openvla_oft("libero", tmp_path, "mine")
+    assert (len(rb.NumpyDataset(pipeline)), len(rb.NumpyDataset(pipeline, train=False))) == (3, 2)
 
 
 def test_ofts_idle_filter_follows_the_chunk(data):
@@ -111,6 +122,21 @@ def changed(name, **fields):
     return SimpleNamespace(**{**vars(data_config(name)), **fields})
 
 
+def test_an_aloha_config_may_take_its_prompt_from_the_task(data):
+    config = changed("pi0_aloha_pen_uncap", prompt_from_task=True)
+    sample = in_order(ports.openpi("pi0_aloha_pen_uncap", data / "aloha", data_config=config))[0]
+    assert sample["prompt"] == inputs.episodes("openpi/aloha")[0][0]["task"][0].decode()
+
+
+def test_the_statistics_of_a_port_undo_a_checkpoints_relative_actions(data, tmp_path):
+    path = tmp_path / "norm_stats.json"
+    path.write_text(json.dumps(ANSWERS["openpi"]["configs"]["pi0_libero"]["norm_stats.json"]))
+    dataset = rb.NumpyDataset(ports.openpi("pi0_libero", data / "libero", statistics=path), shuffle=False, threads=0)
+    steps, _ = inputs.episodes("openpi/libero")[0]
+    commands = dataset.statistics["libero"].action.unnormalize(next(iter(dataset))["action"], state=steps["state"][0])
+    np.testing.assert_allclose(commands[:3], steps["actions"], atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
@@ -123,6 +149,7 @@ def changed(name, **fields):
         ("pi05_full_droid_finetune", {}, "ranges=False"),
         ("pi0_aloha_sim", {"recipe": rb.Recipe(action=["left", "right"])}, "adapt_to_pi=False"),
         ("pi05_libero", {"data_config": data_config("pi0_libero")}, "delta_actions=True"),
+        ("pi0_libero", {"data_config": data_config("pi0_fast_libero")}, "PI0_FAST"),
         ("pi0_aloha_sim", {"data_config": data_config("pi0_aloha_sim"), "adapt_to_pi": False}, "adapt_to_pi=True"),
         ("pi05_libero", {"data_config": data_config("pi05_libero"), "statistics": "a.json"}, "statistics cannot go"),
         ("pi05_libero", {"data_config": changed("pi05_libero", norm_stats=None)}, "no norm_stats"),

@@ -30,10 +30,8 @@ class TrainingConfig:
     delta_actions: bool
     quantiles: bool = True
     """pi0 takes z-scores, and the later models quantiles."""
-    action_dim: int | None = 32
-    """What actions and states are padded to. FAST takes them as they are."""
-    masks_black_images: bool = True
-    """FAST attends to them, except on ALOHA."""
+    is_fast: bool = False
+    """pi0-FAST has its own layout of images, and pads neither actions nor states."""
 
 
 _ONE_ARM = {"base_0_rgb": "primary", "left_wrist_0_rgb": "wrist", "right_wrist_0_rgb": None}
@@ -49,7 +47,7 @@ _FAST_DROID = replace(_DROID, slots={"base_0_rgb": "primary", "base_1_rgb": None
 
 # LIBERO's actions are changes already. openpi's older configs subtract the state from them all the same.
 _PI0_LIBERO = TrainingConfig(_LIBERO, 50, delta_actions=True, quantiles=False)
-_FAST_LIBERO = TrainingConfig(_LIBERO, 10, delta_actions=True, action_dim=None, masks_black_images=False)
+_FAST_LIBERO = TrainingConfig(_LIBERO, 10, delta_actions=True, is_fast=True)
 CONFIGS = {
     "pi0_libero": _PI0_LIBERO,
     "pi0_libero_low_mem_finetune": _PI0_LIBERO,
@@ -59,9 +57,7 @@ CONFIGS = {
     "pi0_aloha_pen_uncap": TrainingConfig(_ALOHA, 50, delta_actions=True, quantiles=False),
     "pi05_aloha_pen_uncap": TrainingConfig(_ALOHA, 50, delta_actions=True),
     "pi0_aloha_sim": TrainingConfig(_ALOHA_SIM, 50, delta_actions=False, quantiles=False),
-    "pi0_fast_full_droid_finetune": TrainingConfig(
-        _FAST_DROID, 16, delta_actions=True, action_dim=None, masks_black_images=False
-    ),
+    "pi0_fast_full_droid_finetune": TrainingConfig(_FAST_DROID, 16, delta_actions=True, is_fast=True),
     "pi05_full_droid_finetune": TrainingConfig(_DROID, 16, delta_actions=True),
     "pi05_droid_finetune": TrainingConfig(_SMALL_DROID, 16, delta_actions=False),
 }

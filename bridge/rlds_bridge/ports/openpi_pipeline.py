@@ -14,6 +14,8 @@ from rlds_bridge.recipes.droid import droid_recipe
 from rlds_bridge.recipes.recipe import Recipe
 from rlds_bridge.storage.files import PathLike
 
+_PADDED_WIDTH = 32
+
 
 def openpi(
     config: str,
@@ -64,15 +66,17 @@ def openpi(
         # With no dimension too, since openpi always takes its statistics over chunks.
         "relative_actions": RelativeActions(delta_dimensions),
     }
+    if prompt_from_task is None:
+        prompt_from_task = not robot.is_aloha or (data_config is not None and data_config.prompt_from_task)
     views = [view for view in robot.slots.values() if view is not None and view in recipe.cameras]
     pipeline = Pipeline(
         [Source(path, **{**defaults, **options})],
         cameras=[Camera(view, image_size, fit="pad" if image_size else "stretch") for view in views],
         proprio=True,
-        language=not robot.is_aloha if prompt_from_task is None else prompt_from_task,
+        language=prompt_from_task,
         action_offsets=range(settings.action_horizon if action_horizon is None else action_horizon),
-        action_dim=settings.action_dim,
-        proprio_dim=settings.action_dim,
+        action_dim=None if settings.is_fast else _PADDED_WIDTH,
+        proprio_dim=None if settings.is_fast else _PADDED_WIDTH,
         conventions=Conventions(draw_empty_instructions=True, keep_closing_steps=True),
     )
     if data_config is None:
@@ -80,7 +84,7 @@ def openpi(
 
     if decided := sorted(options.keys() & {"statistics", "normalization", "proprio_normalization", "relative_actions"}):
         raise ConfigError(f"{decided[0]} cannot go with data_config, which decides it for inference too. Set it there.")
-    check_agreement(data_config, recipe, delta_dimensions, adapt_to_pi=adapt_to_pi)
+    check_agreement(data_config, recipe, delta_dimensions, adapt_to_pi=adapt_to_pi, is_fast=settings.is_fast)
     model_transforms = tuple(data_config.model_transforms.inputs)
     return replace(
         pipeline,
@@ -88,7 +92,7 @@ def openpi(
         # The model transforms pad, but only after pi0.5 has written the state into its prompt.
         action_dim=None,
         proprio_dim=None,
-        transforms=[ToModelTransforms(robot.slots, settings.masks_black_images, model_transforms)],
+        transforms=[ToModelTransforms(robot.slots, settings.is_fast, model_transforms)],
     )
 
 

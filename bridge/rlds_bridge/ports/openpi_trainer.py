@@ -27,6 +27,8 @@ class DataConfig(Protocol):
     @property
     def use_quantile_norm(self) -> bool: ...
     @property
+    def prompt_from_task(self) -> bool: ...
+    @property
     def action_space(self) -> Any: ...
     @property
     def data_transforms(self) -> TransformGroup: ...
@@ -39,7 +41,8 @@ class ToModelTransforms:
     """Gives a sample the keys that openpi's `Normalize` leaves, and hands it to openpi's `model_transforms`."""
 
     slots: Mapping[str, str | None]
-    masks_black_images: bool
+    is_fast: bool
+    """FAST attends to black images too, so they are not masked."""
     model_transforms: Sequence[Callable[[Tree], Tree]]
 
     def __call__(self, sample: Tree, rng: np.random.Generator) -> Tree:
@@ -52,7 +55,7 @@ class ToModelTransforms:
                 inputs["image_mask"][slot] = observation["pad_mask_dict"][key][-1]
             else:
                 inputs["image"][slot] = np.zeros_like(observation["image_primary"][-1])
-                inputs["image_mask"][slot] = np.bool_(not self.masks_black_images)
+                inputs["image_mask"][slot] = np.bool_(self.is_fast)
         if "language_instruction" in sample["task"]:
             inputs["prompt"] = sample["task"]["language_instruction"]
         for transform in self.model_transforms:
@@ -72,7 +75,7 @@ def statistics_of(data_config: DataConfig) -> Statistics:
 
 
 def check_agreement(
-    data_config: DataConfig, recipe: Recipe, delta_dimensions: Sequence[int], *, adapt_to_pi: bool
+    data_config: DataConfig, recipe: Recipe, delta_dimensions: Sequence[int], *, adapt_to_pi: bool, is_fast: bool
 ) -> None:
     """Raise unless the pipeline does what `data_transforms` do, since inference runs those and their inverses."""
     inputs = next(iter(data_config.data_transforms.inputs), None)
@@ -92,6 +95,11 @@ def check_agreement(
         raise ConfigError(
             f"data_config has adapt_to_pi={not adapt_to_pi}, and this port {adapt_to_pi}. Pass the same value, or name "
             "the config that yours was made from."
+        )
+    model_type = getattr(inputs, "model_type", None)
+    if model_type is not None and (model_type.name == "PI0_FAST") != is_fast:
+        raise ConfigError(
+            f"data_config is for {model_type.name}, whose images are laid out otherwise. Name a config of that model."
         )
     if data_config.action_space is not None:
         space = data_config.action_space.name.lower()
