@@ -51,7 +51,9 @@ if TYPE_CHECKING:
     from rlds_bridge.review.demo_data import write_demo_dataset
     from rlds_bridge.review.sheet import contact_sheet
     from rlds_bridge.torch.dataset import TorchRLDSDataset
+    from rlds_bridge.torch.epoch_loader import EpochLoader
     from rlds_bridge.torch.lerobot_stream import LeRobotStream
+    from rlds_bridge.torch.map_dataset import MapDataset
 
 __all__ = [
     "RECIPES",
@@ -63,6 +65,7 @@ __all__ = [
     "DataError",
     "DiskCache",
     "Episode",
+    "EpochLoader",
     "Field",
     "Filter",
     "Frames",
@@ -70,6 +73,7 @@ __all__ = [
     "ImageDropout",
     "ImageSpec",
     "LeRobotStream",
+    "MapDataset",
     "NumpyDataset",
     "Paraphrase",
     "Pipeline",
@@ -127,7 +131,9 @@ _LAZY_NAMES = {
     "review.demo_data": ["write_demo_dataset"],
     "review.sheet": ["contact_sheet"],
     "torch.dataset": ["TorchRLDSDataset"],
+    "torch.epoch_loader": ["EpochLoader"],
     "torch.lerobot_stream": ["LeRobotStream"],
+    "torch.map_dataset": ["MapDataset"],
 }
 
 

@@ -80,7 +80,7 @@ class ResumableDataset:
         return duplicate
 
 
-class MixtureDataset(ResumableDataset):
+class MixtureInfo:
     """A dataset that can say what its mixture is made of."""
 
     _mixture: Mixture | None = None
@@ -108,6 +108,24 @@ class MixtureDataset(ResumableDataset):
     def __repr__(self) -> str:
         return f"{type(self).__name__}(\n{self._mixture or 'tf.data'}\n)"
 
+    def _open_stream(self, pipeline: Pipeline | OpenPipeline, train: bool, ranks: Ranks | None) -> Stream:
+        """The pipeline's stream. Its mixture is this dataset's from now on."""
+        if isinstance(pipeline, Pipeline):
+            pipeline = open_pipeline(pipeline, ranks or detect_ranks(), train=train)
+        if not isinstance(pipeline, OpenPipeline):
+            raise ConfigError(f"Expected a Pipeline, or a dataset from rlds_bridge.octo; found {pipeline!r:.80}.")
+        self._mixture = pipeline.mixture
+        return pipeline.stream
+
+    def _known_mixture(self) -> Mixture:
+        if self._mixture is None:
+            raise ConfigError("A tf.data.Dataset has no statistics to give. Use a Pipeline.")
+        return self._mixture
+
+
+class MixtureDataset(MixtureInfo, ResumableDataset):
+    """A stream over a mixture."""
+
     def _open(
         self,
         pipeline: Pipeline | OpenPipeline,
@@ -118,12 +136,7 @@ class MixtureDataset(ResumableDataset):
         repeat: bool | None,
     ) -> Stream:
         """The pipeline's stream, with those options that are not None."""
-        if isinstance(pipeline, Pipeline):
-            pipeline = open_pipeline(pipeline, ranks or detect_ranks(), train=train)
-        if not isinstance(pipeline, OpenPipeline):
-            raise ConfigError(f"Expected a Pipeline, or a dataset from rlds_bridge.octo; found {pipeline!r:.80}.")
-        self._mixture = pipeline.mixture
-        stream = pipeline.stream
+        stream = self._open_stream(pipeline, train, ranks)
         if batch_size is not None and stream.ordering.whole_episodes:
             raise ConfigError("Episodes differ in length and make no batch. Call .unbatch() on the dataset first.")
         ordering = replace(
@@ -132,11 +145,6 @@ class MixtureDataset(ResumableDataset):
             endless=stream.ordering.endless if repeat is None else repeat,
         )
         return replace(stream, ordering=ordering, batch_size=stream.batch_size if batch_size is None else batch_size)
-
-    def _known_mixture(self) -> Mixture:
-        if self._mixture is None:
-            raise ConfigError("A tf.data.Dataset has no statistics to give. Use a Pipeline.")
-        return self._mixture
 
 
 class NumpyDataset(MixtureDataset):

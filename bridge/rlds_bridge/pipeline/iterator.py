@@ -14,6 +14,7 @@ from rlds_bridge.pipeline.backend_choice import CpuBackends
 from rlds_bridge.pipeline.batch import Allocator
 from rlds_bridge.pipeline.position import Position, PositionTracker, Progress, from_state, to_state
 from rlds_bridge.pipeline.ranks import Ranks, detect_ranks
+from rlds_bridge.pipeline.replay import ReplayWatch
 from rlds_bridge.pipeline.sharding import Epochs, WorkerShard
 from rlds_bridge.pipeline.stream import Stream
 from rlds_bridge.pipeline.timings import Stopwatch, TimeSheet, Timings, WaitMeter
@@ -32,6 +33,7 @@ class RankStream:
         self.identity = stream.source.identity(stream.ordering)
         self.tracker = PositionTracker()
         self.time_sheet = TimeSheet()
+        self.replays = ReplayWatch()
         self._given_ranks = ranks
 
     def ranks(self) -> Ranks:
@@ -54,6 +56,7 @@ class RankStream:
     def set_epoch(self, epoch: int) -> None:
         if epoch < 0:
             raise ConfigError(f"An epoch is 0 or more; found {epoch}.")
+        self.replays.forget()
         if epoch != self.tracker.start.epoch:
             self.tracker.move(Position(int(epoch)))
 
@@ -72,7 +75,7 @@ class RankStream:
             )
         if consumed is not None and consumed < 0:
             raise ConfigError(f"consumed is 0 or more; found {consumed}.")
-        return self.state_after(progress.start, progress.taken if consumed is None else int(consumed))
+        return self.state_after(progress.start, progress.used if consumed is None else int(consumed))
 
     def state_after(self, start: Position, taken: int) -> dict[str, Any]:
         """The state once every rank has taken this many items from `start` on."""
@@ -80,6 +83,7 @@ class RankStream:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.tracker.move(self.position_in(state))
+        self.replays.forget()
 
     def position_in(self, state: Mapping[str, Any]) -> Position:
         """The position that a state of this stream holds."""
@@ -102,6 +106,7 @@ class SampleIterator(Iterator[Tree]):
         self._process = os.getpid()
         self._wait_meter: WaitMeter | None = None
         self._peek_size = 0
+        self._epoch_share = 0
         self._is_closed = False
 
     def __next__(self) -> Tree:
@@ -120,8 +125,13 @@ class SampleIterator(Iterator[Tree]):
         except BaseException:
             self._items = None  # a generator that has raised would seem to have ended
             raise
-        progress.is_peek = progress.is_peek and progress.taken < self._peek_size
+        if progress.is_peek and progress.taken >= self._peek_size:
+            progress.is_peek = False
+            if self._watches_replays():
+                self._rank_stream.replays.loop_began(progress.start, None)
         progress.taken += count
+        if progress.taken - count < self._epoch_share <= progress.taken and self._watches_replays():
+            self._rank_stream.replays.loop_ran(progress.start, None)
         progress.updated_at = time.monotonic_ns()
         if self._wait_meter:
             self._wait_meter.item_arrived(asked_at)
@@ -156,6 +166,9 @@ class SampleIterator(Iterator[Tree]):
         stream = self._stream()
         shard = self._shard()
         self._peek_size = shard.batch_size
+        # A loop that takes whole batches may stop just short of an epoch's end.
+        share = self._rank_stream.epochs.size // shard.world_size
+        self._epoch_share = max(share - shard.batch_size, self._peek_size + 1)
         if uneven := self._rank_stream.epochs.ranks_with_one_batch_more(shard.world_size, shard.batch_size):
             warnings.warn(
                 f"{uneven} of {shard.world_size} ranks get one batch more, so a collective call in the loop would "
@@ -170,6 +183,10 @@ class SampleIterator(Iterator[Tree]):
 
     def _stream(self) -> Stream:
         return self._rank_stream.stream
+
+    def _watches_replays(self) -> bool:
+        """Whether this iterator is itself the loop, over data that is meant to differ between epochs."""
+        return self._rank_stream.stream.ordering.shuffled
 
     def _shard(self) -> WorkerShard:
         """The items that are this iterator's."""

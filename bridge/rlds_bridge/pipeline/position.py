@@ -57,7 +57,16 @@ class Progress:
     """Whether it has given at most one batch, and has not ended."""
     in_workers: bool = False
     """Whether it runs in a DataLoader's workers, which read ahead, so that `taken` is not known."""
+    read_ahead: int = 0
+    """The size of the batch that a wrapper around the iterator holds back, if one does."""
     updated_at: int = field(default_factory=time.monotonic_ns)
+
+    @property
+    def used(self) -> int:
+        """The items that have reached the program. A batch that is held back may be a pass's last, and short."""
+        if not self.read_ahead:
+            return self.taken
+        return max(0, self.taken - 1) // self.read_ahead * self.read_ahead
 
 
 class PositionTracker:

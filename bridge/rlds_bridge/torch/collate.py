@@ -1,7 +1,8 @@
 """Samples and batches as PyTorch takes them."""
 
 import contextlib
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch.utils.data import default_collate
 
 from rlds_bridge.core.tree import Tree, map_leaves
 from rlds_bridge.pipeline.batch import ArraySpec
-from rlds_bridge.torch import compat
+from rlds_bridge.torch import compat, pytrees
 from rlds_bridge.torch.shared_memory import as_tensor, batch_allocator
 
 _PLAIN_TYPES = ("bool", "uint8", "int32", "int64", "float32", "float64")
@@ -32,6 +33,20 @@ class BatchRow:
         self.batch = batch
 
 
+def sample_maker(first: Tree) -> Callable[[Tree], Tree]:
+    """The type for samples like this one: `Sample` for a DataLoader, whose collator is made ready, or else `dict`."""
+    if compat.calling_fetcher() is None:
+        return dict
+    if any(isinstance(value, Mapping) for value in first.values()):
+        compat.wrap_transformers_collator(lambda default: functools.partial(_collate_nested, default))
+    return _loader_sample
+
+
+def _loader_sample(sample: Tree) -> Sample:
+    pytrees.register_with_imported_libraries(Sample)
+    return Sample(sample)
+
+
 def to_tensors(batch: Tree) -> Tree:
     """A batch with tensors in place of its arrays. Tensors that a transform made are stacked, and other lists stay."""
 
@@ -49,6 +64,14 @@ class _Column:
 
     arrays: list[NDArray[Any]]
     stacked: NDArray[Any] = field(init=False)
+
+
+def _collate_nested(flat_collate: compat.Collate, samples: list[Tree]) -> Tree:
+    """Transformers' default collator cannot take nested dicts. It is left the labels, which it renames."""
+    label_keys = [key for key in ("label", "label_ids") if key in samples[0]]
+    labels = flat_collate([{key: sample[key] for key in label_keys} for sample in samples])
+    others = [Sample((key, value) for key, value in sample.items() if key not in label_keys) for sample in samples]
+    return default_collate(others) | labels
 
 
 def _collate_rows(rows: list[BatchRow], *, collate_fn_map: compat.CollateFunctions) -> Tree:
@@ -88,5 +111,6 @@ def _with_tensors(node: Any) -> Any:
     return list(map(_with_tensors, node)) if isinstance(node, list) else node
 
 
+compat.register_with_torch_pytree(Sample)
 compat.register_collate(Sample, _collate_samples)
 compat.register_collate(BatchRow, _collate_rows)

@@ -1,7 +1,9 @@
-"""All that relies on private parts of torch, torchdata, Accelerate and tf.data. Tests fail if one changes."""
+"""All that relies on private parts of torch, torchdata, the trainers, optree and tf.data. Tests fail if one changes."""
 
+import copy
 import inspect
 import itertools
+import sys
 import time
 import traceback
 import weakref
@@ -10,12 +12,16 @@ from types import FrameType
 from typing import Any, Protocol, TypeAlias
 
 import torch
+from torch.utils import _pytree
 from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 LoaderIterator: TypeAlias = _BaseDataLoaderIter
+Collate: TypeAlias = Callable[[list[Any]], Any]
 CollateFunctions: TypeAlias = Mapping[Any, Callable[..., Any]]
+
+_LIGHTNING_FIT_LOOPS = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
 
 _serial_numbers = itertools.count(1)
 
@@ -40,6 +46,26 @@ def is_collated_unseen(iterator: object) -> bool:
     """Whether a DataLoader is asking this very iterator for items, and gives them straight to `default_collate`."""
     fetcher: Any = calling_fetcher()
     return fetcher is not None and fetcher.dataset_iter is iterator and fetcher.collate_fn is default_collate
+
+
+def is_indexed_unseen(dataset: object) -> bool:
+    """Whether a DataLoader is asking this very dataset for a batch, which it gives straight to `default_collate`."""
+    fetcher: Any = calling_fetcher()
+    return fetcher is not None and fetcher.dataset is dataset and fetcher.collate_fn is default_collate
+
+
+def wrap_transformers_collator(wrap: Callable[[Collate], Collate]) -> None:
+    """If the asking DataLoader has Transformers' default collator, use `wrap` of it for the rest of this pass."""
+    collators = sys.modules.get("transformers.data.data_collator")
+    fetcher: Any = calling_fetcher()
+    if collators is None or fetcher is None:
+        return
+    default: Collate = collators.default_data_collator
+    if fetcher.collate_fn is default:
+        fetcher.collate_fn = wrap(default)
+    elif getattr(fetcher.collate_fn, "data_collator", None) == default:  # the Trainer's, which removes unused columns
+        fetcher.collate_fn = copy.copy(fetcher.collate_fn)
+        fetcher.collate_fn.data_collator = wrap(default)
 
 
 def calling_fetcher() -> object:
@@ -94,19 +120,95 @@ def listen(loader: LoaderIterator, key: Hashable, listener: LoaderListener) -> N
     loader._next_data = watched  # type: ignore[method-assign]
 
 
+def on_each_pass(loader: LoaderIterator, function: Callable[[LoaderIterator], None]) -> None:
+    """Call `function` before this loader's workers get a pass's first indices. Persistent ones serve many passes."""
+    functions: list[Callable[[LoaderIterator], None]] = vars(loader).setdefault("_rlds_bridge_on_pass", [])
+    functions.append(function)
+    reset = type(loader)._reset
+    reference = weakref.ref(loader)  # a cycle would keep its workers alive
+
+    def watched(*arguments: Any, **options: Any) -> None:
+        iterator = reference()
+        assert iterator is not None
+        for each in functions:
+            each(iterator)
+        reset(iterator, *arguments, **options)
+
+    loader._reset = watched  # type: ignore[method-assign]
+
+
+def index_sampler(loader: LoaderIterator) -> object:
+    """The batch sampler, or else the sampler."""
+    return loader._index_sampler
+
+
+def loader_identity(loader: LoaderIterator) -> int:
+    """A number that all passes of one DataLoader share, and no other's has. With a list for a sampler, each is new."""
+    return getattr(loader._index_sampler, "__dict__", {}).setdefault("_rlds_bridge_number", next(_serial_numbers))
+
+
+def batches_so_far(loader: LoaderIterator) -> int:
+    """How many batches this pass gave before the one that a listener is hearing of."""
+    return loader._num_yielded
+
+
+def forget_length(loader: LoaderIterator) -> None:
+    """Keep a loader from warning about each batch that it gives past the `len()` that it was asked for."""
+    loader._IterableDataset_len_called = None
+
+
 def is_stateful_loader_calling() -> bool:
     """Whether the caller is torchdata's `StatefulDataLoader`, which restores a dataset only when iteration begins."""
     return any(frame.f_globals.get("__name__", "").startswith("torchdata.stateful_dataloader") for frame in _callers())
 
 
 def accelerate_wrapper() -> str | None:
-    """The name of Accelerate's loader or shard that is asking for items, if one is."""
+    """The name of Accelerate's loader or shard that is asking for items and would shard them, if one is."""
     for frame in _callers():
         if frame.f_globals.get("__name__") == "accelerate.data_loader":
-            name = type(frame.f_locals.get("self")).__name__
-            if name in ("DataLoaderDispatcher", "IterableDatasetShard"):
+            wrapper: Any = frame.f_locals.get("self")
+            name = type(wrapper).__name__
+            if name == "IterableDatasetShard" or (name == "DataLoaderDispatcher" and wrapper.state.num_processes > 1):
                 return name
     return None
+
+
+class PreparedLoader(Protocol):
+    """What `accelerator.prepare` makes of a DataLoader. It stays one batch ahead of the program."""
+
+    iteration: int
+    """The epoch, which it counts itself from 0 and gives to `set_epoch` as each pass begins."""
+
+
+def prepared_loader(method: str) -> PreparedLoader | None:
+    """Accelerate's loader, if this method of it is among the callers."""
+    for frame in _callers():
+        if frame.f_globals.get("__name__") == "accelerate.data_loader" and frame.f_code.co_name == method:
+            loader: Any = frame.f_locals.get("self")
+            if type(loader).__name__ in ("DataLoaderDispatcher", "DataLoaderShard"):
+                return loader
+    return None
+
+
+def lightning_epoch() -> int | None:
+    """The epoch of the Lightning `Trainer` that is fitting a model, if one is among the callers."""
+    for frame in _callers():
+        if frame.f_globals.get("__name__") in _LIGHTNING_FIT_LOOPS:
+            return frame.f_locals["self"].trainer.current_epoch
+    return None
+
+
+def register_with_torch_pytree(kind: type[dict[str, Any]]) -> None:
+    """Make torch's pytree functions look inside a subclass of `dict`."""
+    register = getattr(_pytree, "register_pytree_node", None) or _pytree._register_pytree_node  # before torch 2.2
+    register(
+        kind, lambda node: (list(node.values()), list(node)), lambda values, keys: kind(zip(keys, values, strict=True))
+    )
+
+
+def optree_default_namespace() -> Any:
+    """Where a type is registered for optree's functions to know it without being given a namespace."""
+    return vars(sys.modules["optree.registry"])["__GLOBAL_NAMESPACE"]
 
 
 def storage_on_descriptor(descriptor: int, size: int) -> torch.UntypedStorage:

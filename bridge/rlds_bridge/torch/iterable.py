@@ -8,7 +8,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from torch.utils.data import get_worker_info
 
@@ -24,8 +24,8 @@ from rlds_bridge.pipeline.stream import Stream
 from rlds_bridge.pipeline.timings import Stopwatch, WaitMeter
 from rlds_bridge.torch import compat
 from rlds_bridge.torch.backend_choice import TorchBackends
-from rlds_bridge.torch.collate import BatchRow, Sample
-from rlds_bridge.torch.listeners import OwnProcessListener, WorkersListener
+from rlds_bridge.torch.collate import BatchRow, sample_maker
+from rlds_bridge.torch.listeners import LoopWatch, OwnProcessListener, WorkersListener
 from rlds_bridge.torch.shared_memory import batch_allocator
 from rlds_bridge.torch.worker_position import SharedTracker
 from rlds_bridge.torch.worker_timings import SharedTimeSheet
@@ -45,7 +45,7 @@ class _Parent(NamedTuple):
 
 
 class TorchRankStream(RankStream):
-    """A `RankStream` that DataLoader workers can share. `to_sample` gives a single sample its final form."""
+    """A `RankStream` that DataLoader workers can share. `to_sample` gives a single sample its final values."""
 
     tracker: SharedTracker
     time_sheet: SharedTimeSheet
@@ -56,7 +56,7 @@ class TorchRankStream(RankStream):
         backends: TorchBackends,
         ranks: Ranks | None,
         drop_tail: bool,
-        to_sample: Callable[[Tree], Sample] = Sample,
+        to_sample: Callable[[Tree], Tree] | None = None,
     ) -> None:
         super().__init__(backends, ranks, drop_tail)
         self.tracker = SharedTracker()
@@ -65,6 +65,7 @@ class TorchRankStream(RankStream):
         self._parent: _Parent | None = None
         self._loader_state: Mapping[str, Any] | None = None  # from StatefulDataLoader, for the next iterator alone
         self._worker_iterator: WorkerIterator | None = None
+        self._moved_by: Literal["set_epoch", "load_state_dict"] | None = None  # since Accelerate last began a pass
         _live_streams.add(self)
 
     @property
@@ -86,6 +87,23 @@ class TorchRankStream(RankStream):
             self._loader_state = None
         return iterator
 
+    def set_epoch(self, epoch: int) -> None:
+        self.refuse_second_sharding()  # here, since Accelerate calls this on every rank but may read only on the first
+        prepared = compat.prepared_loader("__iter__")
+        if prepared is None:
+            super().set_epoch(epoch)
+            self._moved_by = "set_epoch"
+            return
+        # Accelerate counts passes from 0, whatever state the dataset was given.
+        if self._moved_by:
+            epoch, offset = self.tracker.start
+            if self._moved_by == "load_state_dict" and not self.epochs.endless and offset >= self.epochs.size:
+                epoch += 1  # it fails on an empty pass, or does not count it
+            prepared.iteration = epoch
+            self._moved_by = None
+        if epoch != self.tracker.start.epoch:
+            super().set_epoch(epoch)
+
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
         if self._loader_state is not None:
             return dict(self._loader_state)
@@ -97,6 +115,7 @@ class TorchRankStream(RankStream):
         if get_worker_info() is None and not compat.is_stateful_loader_calling():
             self._loader_state = None
             super().load_state_dict(state)
+            self._moved_by = "load_state_dict"
         elif self.enter_epoch_of(state):
             self._loader_state = state
 
@@ -123,8 +142,13 @@ class TorchRankStream(RankStream):
         number = 0
         if loader is not None:
             number = compat.serial_number(loader)
-            compat.listen(loader, self.tracker, WorkersListener(number, self.tracker, self.time_sheet.stopwatch()))
+            listener = WorkersListener(number, self.tracker, self.time_sheet.stopwatch(), self.loop_watch(loader))
+            compat.listen(loader, self.tracker, listener)
         self._parent = _Parent(self.ranks(), self._pending_epoch(), number)
+
+    def loop_watch(self, loader: compat.LoaderIterator) -> LoopWatch:
+        """For the listener of a DataLoader over this stream."""
+        return LoopWatch(loader, self.stream.ordering, self.replays)
 
     def refuse_second_sharding(self) -> None:
         """Raise if Accelerate is about to shard what is sharded already."""
@@ -132,7 +156,8 @@ class TorchRankStream(RankStream):
         if wrapper == "DataLoaderDispatcher" or (wrapper and self.ranks().world_size > 1):
             raise ConfigError(
                 "This dataset shards itself over ranks, and Accelerate would shard it again or read only rank 0's "
-                "part. Leave its DataLoader out of accelerator.prepare(), and move each batch with "
+                "part. Use rlds_bridge.MapDataset, which Accelerate and Hugging Face's Trainer shard themselves. Or "
+                "leave this DataLoader out of accelerator.prepare(), and move each batch with "
                 "accelerate.utils.send_to_device(batch, accelerator.device). Or, where every rank may decode every "
                 "sample, give the dataset rank=0, world_size=1 and Accelerate "
                 "DataLoaderConfiguration(dispatch_batches=False)."
@@ -157,13 +182,14 @@ class TorchIterator(SampleIterator):
 
     _rank_stream: TorchRankStream
     _listener: OwnProcessListener | None = None
+    _sample_type: Callable[[Tree], Tree] | None = None
 
     def __next__(self) -> Any:
         item = super().__next__()
         if isinstance(item, BatchRow):
             return item
         if not self._rank_stream.stream.gives_batches:
-            return self._rank_stream.to_sample(item)
+            return self._to_sample(item)
         return self._rank_stream.backends.finish(item)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -173,6 +199,17 @@ class TorchIterator(SampleIterator):
     def resume(self, state: Mapping[str, Any]) -> None:
         """Go on from `state`, whoever saved it."""
         super().load_state_dict(state)
+
+    def _to_sample(self, item: Tree) -> Tree:
+        if self._rank_stream.to_sample:
+            item = self._rank_stream.to_sample(item)
+        if self._sample_type is None:
+            self._sample_type = sample_maker(item)
+        return self._sample_type(item)
+
+    def _watches_replays(self) -> bool:
+        """A DataLoader's listener does that for its loops."""
+        return super()._watches_replays() and compat.calling_fetcher() is None
 
     def _start_reading(self, progress: Progress) -> Iterator[tuple[Any, int]]:
         if self._rank_stream.stream.batch_size and compat.is_loader_collating():
@@ -198,7 +235,11 @@ class TorchIterator(SampleIterator):
         loader = compat.calling_loader()
         if loader is None:
             return super()._new_wait_meter(stopwatch)
-        self._listener = OwnProcessListener(stopwatch)
+        progress = self._progress
+        assert progress is not None
+        if compat.prepared_loader("__iter__"):
+            progress.read_ahead = self._peek_size
+        self._listener = OwnProcessListener(progress, stopwatch, self._rank_stream.loop_watch(loader))
         compat.listen(loader, self._rank_stream.tracker, self._listener)
         return None
 

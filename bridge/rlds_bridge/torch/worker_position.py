@@ -34,6 +34,11 @@ class SharedTracker(PositionTracker):
     def start(self, position: Position) -> None:
         self._board().start = position
 
+    @property
+    def workers_start(self) -> Position:
+        """Where the latest iteration in workers began."""
+        return Position(*self._board().workers_start)
+
     def move(self, position: Position) -> None:
         super().move(position)
         self._board().workers_began_at = 0
@@ -43,7 +48,7 @@ class SharedTracker(PositionTracker):
         own = super().latest()
         board = self._board()
         if board.workers_began_at > (own.updated_at if own else 0):
-            return Progress(Position(*board.workers_start), in_workers=True)
+            return Progress(self.workers_start, in_workers=True)
         return own
 
     def worker_began(self, start: Position, loader: int) -> None:
@@ -63,7 +68,7 @@ class SharedTracker(PositionTracker):
     def loader_ended(self, loader: int) -> None:
         """Note that the program has had a loader's last batch. The pass after a resumed one is whole again."""
         board = self._board()
-        if board.ended_loader == loader and Position(*board.workers_start) == self.start:
+        if board.ended_loader == loader and self.workers_start == self.start:
             self.start = Position(self.start.epoch)
             board.ended_loader = 0
 

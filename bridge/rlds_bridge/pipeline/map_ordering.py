@@ -1,0 +1,92 @@
+"""The order stage of `MapDataset`: which step each index of each epoch is."""
+
+import functools
+import numbers
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlds_bridge.core.errors import ConfigError
+from rlds_bridge.pipeline.order import IntArray, StepRefs
+from rlds_bridge.pipeline.ordering import Ordering
+from rlds_bridge.pipeline.stateless_random import key, permute
+
+
+@dataclass
+class EpochSetting:
+    """The epoch that the user last set, and how often they have set one."""
+
+    epoch: int = 0
+    times_set: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class MapOrdering(Ordering):
+    """Epochs of `length` samples, in which index `i` of epoch `e` has the number `e * length + i`.
+
+    When `shuffled`, each dataset has a fixed set of indices, as many as its weight asks for. If that is a whole
+    number of times its size, an index is the same step in every epoch. Otherwise the dataset goes round at its own
+    pace, so that the steps which one epoch has no room for come in the next. Unshuffled, steps are in stored order.
+    """
+
+    length: int
+
+    @property
+    def size(self) -> int:
+        return self.length
+
+    @functools.cached_property
+    def quotas(self) -> IntArray:
+        """How many indices each dataset has."""
+        ends = np.round(np.cumsum(self.weights) * self.length)
+        return np.diff(ends, prepend=0).astype(np.int64)
+
+    def step_refs(self, numbers: IntArray) -> StepRefs:
+        epoch, index = np.divmod(numbers, self.length)
+        if not self.shuffled:
+            return self.order.locate(index * self.order.size // self.length, epoch)
+        # The datasets' indices are interleaved, so that any slice has the weights too.
+        place = permute(index, self.length, self._interleaving_key)
+        ends = np.cumsum(self.quotas)
+        dataset = np.searchsorted(ends, place, side="right")
+        quota = self.quotas[dataset]
+        size = self.order.sizes[dataset]
+        earlier = epoch * quota + place - (ends[dataset] - quota)
+        lap, slot = np.divmod(earlier, size)
+        moving = np.flatnonzero(quota % size)
+        if len(moving):
+            keys = key(self.order.seed, "map slots", dataset[moving], lap[moving])
+            slot[moving] = permute(slot[moving], size[moving], keys)
+        first_slots = np.cumsum(self.order.sizes) - self.order.sizes
+        return self.order.locate(first_slots[dataset] + slot, lap)
+
+    @functools.cached_property
+    def _interleaving_key(self) -> NDArray[np.uint64]:
+        return key(self.order.seed, "map indices")
+
+
+def map_ordering(ordering: Ordering, length: int | None, names: list[str]) -> MapOrdering:
+    """The steps of a stream's ordering by index. `names` are those of its datasets."""
+    if ordering.whole_episodes:
+        raise ConfigError("A MapDataset has steps, and this dataset has whole episodes. Call .unbatch() on it first.")
+    if length is None:
+        length = ordering.size
+    if not isinstance(length, numbers.Integral) or length < 1:
+        raise ConfigError(f"length is 1 or more, as a whole number; found {length!r}.")
+    if not ordering.shuffled and length > ordering.size:
+        raise ConfigError(
+            f"With train=False no step comes twice, so length is at most {ordering.size}; found {length}."
+        )
+    mapped = MapOrdering(
+        ordering.order, ordering.weights, blocks=None, shuffled=ordering.shuffled, endless=False, length=int(length)
+    )
+    left_out = np.flatnonzero((mapped.quotas == 0) & (ordering.weights > 0))
+    if ordering.shuffled and len(left_out):
+        warnings.warn(
+            f"The weights of {[names[dataset] for dataset in left_out]} come to less than one of {length} samples, so "
+            f"they are never drawn. Give length={int(1 / ordering.weights[left_out].min()) + 1} or more.",
+            stacklevel=3,
+        )
+    return mapped
