@@ -19,7 +19,7 @@ SAVE_EVERY = 5
 
 def main(data: str, output: str) -> None:
     camera = rb.Camera("primary", (32, 32), [rb.RandomResizedCrop()])
-    dataset = rb.MapDataset(rb.Pipeline([data], cameras=[camera]))
+    dataset = rb.MapDataset(rb.Pipeline([rb.Source(data)], cameras=[camera]))
     policy = nn.Sequential(nn.Flatten(), nn.Linear(32 * 32 * 3, dataset[0]["action"].shape[-1]))
     optimizer = torch.optim.Adam(policy.parameters(), 1e-4)
     loader = DataLoader(dataset, batch_size=16, shuffle=True)

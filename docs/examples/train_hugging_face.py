@@ -27,7 +27,7 @@ class Policy(nn.Module):
 
 def main(data: str, output: str) -> None:
     camera = rb.Camera("primary", (32, 32), [rb.RandomResizedCrop()])
-    dataset = rb.MapDataset(rb.Pipeline([data], cameras=[camera]))
+    dataset = rb.MapDataset(rb.Pipeline([rb.Source(data)], cameras=[camera]))
 
     arguments = TrainingArguments(output, max_steps=20, save_steps=10, use_cpu=not torch.cuda.is_available())
     trainer = Trainer(Policy(dataset[0]["action"].shape[-1]), arguments, train_dataset=dataset)

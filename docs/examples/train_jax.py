@@ -27,7 +27,7 @@ def train_step(weights: jax.Array, images: jax.Array, actions: jax.Array) -> tup
 
 
 def main(data: str, checkpoint: str, steps: int = 20) -> None:
-    pipeline = rb.Pipeline([data], cameras=[rb.Camera("primary", (32, 32), [rb.RandomResizedCrop()])])
+    pipeline = rb.Pipeline([rb.Source(data)], cameras=[rb.Camera("primary", (32, 32), [rb.RandomResizedCrop()])])
     dataset = rb.NumpyDataset(pipeline, batch_size=16, rank=jax.process_index(), world_size=jax.process_count())
     (statistics,) = dataset.statistics.values()
     weights = np.zeros((32 * 32 * 3, len(statistics.action.mean)), np.float32)

@@ -28,7 +28,7 @@ class Policy(lightning.LightningModule):
 
 def main(data: str, checkpoint: str | None = None) -> None:
     camera = rb.Camera("primary", (32, 32), [rb.RandomResizedCrop()])
-    dataset = rb.TorchRLDSDataset(rb.Pipeline([data], cameras=[camera]), batch_size=16)
+    dataset = rb.TorchRLDSDataset(rb.Pipeline([rb.Source(data)], cameras=[camera]), batch_size=16)
     (statistics,) = dataset.statistics.values()
 
     loader = rb.EpochLoader(dataset)  # in place of a DataLoader

@@ -123,6 +123,18 @@ def with_lightning(data, name, make_loader, resume_at, every_steps=None, validat
     return found | {"resumed": {step: train(f"{name}/step={step}.ckpt") for step in resume_at}}
 
 
+def raise_max_steps(data, make_loader):
+    """Three runs, each from the last checkpoint of the one before, which stopped in the middle of an epoch."""
+    seen = []
+    checkpoint = None
+    for steps in (8, 13, 18):
+        saver = ModelCheckpoint("raised", "{step}", save_top_k=-1)
+        loader = make_loader(logged_pipeline(data, LOG))
+        seen += fit(loader, checkpoint, callbacks=[saver], max_epochs=None, max_steps=steps)
+        checkpoint = f"raised/step={steps}.ckpt"
+    return seen
+
+
 def replay_warnings(loader):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -168,6 +180,10 @@ def main(data, demo):
         "lightning, validating": with_lightning(data, "val", endless, [6], validates=True),
         "lightning, max_steps": with_lightning(data, "max", endless, [6, 8], 2, max_epochs=None, max_steps=18),
         "lightning, max_steps, epoch end": with_lightning(data, "end", endless, [6], max_epochs=None, max_steps=18),
+        "lightning, max_steps, validating": with_lightning(
+            data, "max val", endless, [4], validates=True, max_epochs=None, max_steps=12, limit_train_batches=4
+        ),
+        "lightning, max_steps raised": raise_max_steps(data, endless),
         "lightning, map": with_lightning(data, "map", mapped, [6] if WORLD_SIZE > 1 else []),
         "replays": replay_warnings(DataLoader(rb.TorchRLDSDataset(logged_pipeline(data, LOG)), BATCH)),
         "no replays": replay_warnings(endless(logged_pipeline(data, LOG))),

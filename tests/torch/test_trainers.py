@@ -30,6 +30,7 @@ ENDLESS = {
     "lightning, validating": 6,
     "lightning, max_steps": 6,
     "lightning, max_steps, epoch end": 6,
+    "lightning, max_steps, validating": 4,
 }
 
 
@@ -97,6 +98,10 @@ def test_the_iterable_is_prepared_in_one_process_and_refused_on_every_rank_of_tw
     assert found[0] == ranks[0]["seen"][:2] == findings(folder, "lightning")[0]["seen"][:2]
     epoch_checks.check_epochs_differ(epoch_checks.epochs_of(ranks, 6))
     epoch_checks.check_resumes(ranks)
+
+
+def test_lightning_goes_on_where_max_steps_stopped_it(folder):
+    assert findings(folder, "lightning, max_steps raised") == [rank["seen"] for rank in findings(folder, "lightning")]
 
 
 def test_lightning_with_a_plain_loader_is_warned_once(folder):

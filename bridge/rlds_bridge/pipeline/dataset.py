@@ -5,11 +5,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
+from numpy.typing import ArrayLike
+
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.index.statistics import Statistics, save_by_name
 from rlds_bridge.pipeline.backend_choice import CpuBackends
 from rlds_bridge.pipeline.config import Pipeline
 from rlds_bridge.pipeline.iterator import RankStream
+from rlds_bridge.pipeline.locating import StoredStep
 from rlds_bridge.pipeline.mixture import Mixture
 from rlds_bridge.pipeline.opening import OpenPipeline, open_pipeline
 from rlds_bridge.pipeline.ranks import Ranks, detect_ranks, given_ranks
@@ -105,6 +108,10 @@ class MixtureInfo:
         """Write a checkpoint's dataset_statistics.json, which `Statistics.load`, Octo and OpenVLA all read."""
         save_by_name(path, self.statistics)
 
+    def locate(self, sample_id: ArrayLike) -> StoredStep:
+        """The file, episode and stored step of the sample with this `sample_id`."""
+        return self._known_mixture().locate(sample_id)
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}(\n{self._mixture or 'tf.data'}\n)"
 
@@ -119,7 +126,7 @@ class MixtureInfo:
 
     def _known_mixture(self) -> Mixture:
         if self._mixture is None:
-            raise ConfigError("A tf.data.Dataset has no statistics to give. Use a Pipeline.")
+            raise ConfigError("A tf.data.Dataset has no statistics or stored steps to give. Use a Pipeline.")
         return self._mixture
 
 

@@ -9,7 +9,7 @@ import traceback
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from types import FrameType
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import torch
 from torch.utils import _pytree
@@ -190,11 +190,25 @@ def prepared_loader(method: str) -> PreparedLoader | None:
     return None
 
 
-def lightning_epoch() -> int | None:
-    """The epoch of the Lightning `Trainer` that is fitting a model, if one is among the callers."""
+class LightningProgress(NamedTuple):
+    """Where Lightning takes itself to be."""
+
+    epoch: int
+    """The number that it gives to samplers, which after resuming may be ahead of `current_epoch`."""
+    batches: int
+    """Those of this epoch that it has had."""
+    has_had_last_batch: bool
+
+
+def lightning_progress() -> LightningProgress | None:
+    """That of the Lightning `Trainer` that is fitting a model, if one is among the callers."""
     for frame in _callers():
         if frame.f_globals.get("__name__") in _LIGHTNING_FIT_LOOPS:
-            return frame.f_locals["self"].trainer.current_epoch
+            loop = frame.f_locals["self"]
+            batches = loop.epoch_loop.batch_progress
+            return LightningProgress(
+                loop.epoch_progress.current.processed, batches.current.ready, batches.is_last_batch
+            )
     return None
 
 

@@ -8,6 +8,7 @@ from torch.utils.data import DataLoader
 
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.pipeline.position import Position
+from rlds_bridge.torch import compat
 from rlds_bridge.torch.iterable import TorchRankStream
 
 
@@ -40,6 +41,8 @@ class EpochLoader:
         self._start: Position | None = None  # of the latest loop, unless the dataset was moved since
         self._batches = 0
         self._moves_on = False
+        self._restored: Mapping[str, Any] | None = None  # until a loop begins
+        self._extra_epochs = 0  # that Lightning has counted
 
     @property
     def sampler(self) -> "EpochLoader":
@@ -55,23 +58,32 @@ class EpochLoader:
 
     def __iter__(self) -> Iterator[Any]:
         """The rest of the epoch. It starts at the first `next`, since Lightning sets the epoch after `iter`."""
-        if self._moves_on:
+        lightning = compat.lightning_progress()
+        restored = self._restored
+        self._restored = None
+        if restored and lightning:
+            self._resume_under_lightning(restored, lightning)
+        elif self._moves_on:
             self.dataset.set_epoch(self._rank_stream.tracker.start.epoch + 1)
         self._moves_on = True
         self._start = self._rank_stream.tracker.start
         self._batches = 0
+        if restored and lightning and lightning.has_had_last_batch:
+            return
         for batch in itertools.islice(self._loader, self._batches_left(self._start)):
             self._batches += 1
             yield batch
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop this epoch. A position restored within that epoch is kept."""
-        self.dataset.set_epoch(epoch)
+        self.dataset.set_epoch(epoch - self._extra_epochs if compat.lightning_progress() else epoch)
         self._start = None
         self._moves_on = False
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch, in the form of the dataset's `state_dict`."""
+        if self._restored and compat.lightning_progress():
+            return dict(self._restored)
         if self._start is None:
             return self._rank_stream.state_after(self._rank_stream.tracker.start, 0)
         return self._rank_stream.state_after(self._start, self._batches * self._batch_size)
@@ -81,6 +93,18 @@ class EpochLoader:
         self.dataset.load_state_dict(state)
         self._start = None
         self._moves_on = self._batches_left(self._rank_stream.tracker.start) == 0
+        self._restored = state
+
+    def _resume_under_lightning(self, state: Mapping[str, Any], lightning: compat.LightningProgress) -> None:
+        """Go by the state and by Lightning's count of batches, and not by its epoch.
+
+        With `max_steps`, it resumes a checkpoint from an epoch's end in that epoch, but under the next one's number.
+        """
+        self.dataset.load_state_dict(state)
+        saved = self._rank_stream.tracker.start
+        epoch = saved.epoch + 1 if saved.offset and not lightning.batches else saved.epoch
+        self.dataset.set_epoch(epoch)
+        self._extra_epochs = lightning.epoch - epoch
 
     def _batches_left(self, start: Position) -> int | None:
         """None if the dataset ends the loop itself."""

@@ -21,12 +21,18 @@ from rlds_bridge.pipeline.order import IntArray
 from rlds_bridge.pipeline.ranks import cores_of_this_rank
 
 if TYPE_CHECKING:
+    from torch.utils.data import Dataset
+
     from rlds_bridge.torch.map_loading import MapLoading
+
+    _TorchDataset = Dataset[dict[str, Any]]  # only type checkers ask a DataLoader's dataset for this base
+else:
+    _TorchDataset = object
 
 _live_datasets: "weakref.WeakSet[MapDataset]" = weakref.WeakSet()
 
 
-class MapDataset(MixtureInfo):
+class MapDataset(MixtureInfo, _TorchDataset):
     """The samples of a `Pipeline` by index, for samplers and for trainers that shard by themselves.
 
     A sample is a nested dict of NumPy arrays, and depends only on the seed, the epoch and its index. Under a

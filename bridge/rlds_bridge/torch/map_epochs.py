@@ -80,8 +80,8 @@ class LoaderEpochs:
             return setting.epoch
         if prepared := compat.prepared_loader("__iter__"):
             return prepared.iteration
-        if (epoch := compat.lightning_epoch()) is not None:
-            return epoch
+        if lightning := compat.lightning_progress():
+            return lightning.epoch
         for sampler in samplers:
             if isinstance(epoch := getattr(sampler, "epoch", None), int):
                 return epoch
