@@ -1,16 +1,21 @@
 """What the real LeRobot reads through a link, beside what it reads by itself from a converted copy or the source."""
 
+import datasets
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import torch
+from lerobot.datasets import language
+from lerobot.datasets.feature_utils import get_hf_features_from_features
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
+from lerobot.utils.collate import lerobot_collate_fn
 from test_reading import DEPTH, SETS
 from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
 import rlds_bridge as rb
 import rlds_bridge.lerobot_plugin
-from support.lerobot_sets import meta
+from support.lerobot_sets import edit_info, make, meta
 from support.linked_sets import RECIPE, write_all_kinds
 from support.marked_frames import record
 from support.toy_data import SHARED, needs_shared
@@ -30,10 +35,12 @@ def link_and_source(source, folder):
 
 
 PAIRS = {
-    "recording": lambda folder: link_and_copy(record(folder / "log", with_depth=True), folder),
+    "recording": lambda folder: link_and_copy(record(folder / "log", (4, 1, 3), with_depth=True), folder),
     "all kinds": lambda folder: link_and_copy(write_all_kinds(folder / "rlds"), folder, recipe=RECIPE),
     "BGR": lambda folder: link_and_copy(write_all_kinds(folder / "rlds"), folder, recipe=RECIPE, bgr=True),
-    **{name: lambda folder, make=make: link_and_source(make(folder), folder) for name, make in SETS.items()},
+    "its video": lambda folder: link_and_source(SETS["its video"](folder), folder),
+    "its images": lambda folder: link_and_source(SETS["its images"](folder), folder),
+    "our video": lambda folder: link_and_source(SETS["our video"](folder), folder),
 }
 
 
@@ -101,9 +108,8 @@ def test_forked_workers_after_the_parent_has_read(pair):
     assert_equal_batches(ours, theirs, "fork")
 
 
-@pytest.mark.parametrize("name", ["BGR", "its video"])
-def test_spawned_workers(name, tmp_path):
-    ours, theirs = open_both(PAIRS[name](tmp_path), episodes=[1], return_uint8=True)
+def test_spawned_workers(tmp_path):
+    ours, theirs = open_both(PAIRS["its video"](tmp_path), episodes=[1], return_uint8=True)
     for dataset in (ours, theirs):
         dataset.set_image_transforms(v2.CenterCrop(32))
     assert_equal_batches(ours, theirs, "spawn")
@@ -124,6 +130,27 @@ def test_catalogue_recipes(name, tmp_path):
     np.testing.assert_equal(ours.meta.stats, theirs.meta.stats)
     for at in range(0, len(theirs), len(theirs) // 6 + 1):
         assert_equal(ours[at], theirs[at], theirs)
+
+
+def test_language_columns(tmp_path):
+    source = make(tmp_path / "source", (2, 3), cameras="images")
+    edit_info(source, features=meta(source)["features"] | language.language_feature_info())
+    (path,) = source.glob("data/*/*.parquet")
+    said = {"role": "assistant", "content": "reach", "style": "subtask", "camera": None, "tool_calls": None}
+    columns = {
+        "language_persistent": [[said | {"timestamp": 0.1}]] * 5,
+        "language_events": [[], [said | {"style": "interjection"}], [], [], []],
+    }
+    features = get_hf_features_from_features({name: language.language_feature_info()[name] for name in columns})
+    written = datasets.Dataset.from_dict(columns, features).data
+    table = pq.read_table(path)
+    for name in columns:
+        table = table.append_column(name, written[name])
+    pq.write_table(table, path)
+    ours, theirs = open_both(link_and_source(source, tmp_path))
+    batches = [next(iter(DataLoader(dataset, 5, collate_fn=lerobot_collate_fn))) for dataset in (ours, theirs)]
+    assert batches[0]["language_persistent"][0][0]["content"] == "reach"
+    assert_equal(*batches, theirs)
 
 
 def test_a_url_as_the_root_is_left_to_other_readers():

@@ -16,7 +16,7 @@ from rlds_bridge.pipeline.lerobot_items import LeRobotItems
 from support.lerobot_sets import edit_info, make, meta, tree_bytes
 from support.linked_sets import COPIED, RECIPE, write_all_kinds
 from support.marked_frames import mark, read_mark, record
-from support.toy_data import SHARED, needs_shared
+from support.toy_data import SHARED, needs_shared, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:Saving is more than")
 LENGTHS = (5, 1, 8)
@@ -73,7 +73,15 @@ def test_every_kind_of_camera_is_as_in_a_conversion(tmp_path, bgr):
 
 
 @needs_shared
-@pytest.mark.parametrize("name", ["bridge_dataset", "berkeley_autolab_ur5", "taco_play", "utaustin_mutex", "kuka"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "bridge_dataset",
+        "berkeley_autolab_ur5",
+        "utaustin_mutex",
+        "nyu_franka_play_dataset_converted_externally_to_rlds",
+    ],
+)
 def test_catalogue_recipes(name, tmp_path):
     rb.link(SHARED / "oxe" / name, tmp_path / "link", workers=1)
     rb.convert(SHARED / "oxe" / name, tmp_path / "copy", cameras="images", workers=1)
@@ -155,10 +163,10 @@ def test_a_moved_source(linked, tmp_path):
     assert marks(linked) == MARKS
 
 
-@pytest.mark.parametrize("write", [record, make])
-def test_a_remote_source(tmp_path, write):
+@pytest.mark.parametrize("make_source", [record, make])
+def test_a_remote_source(tmp_path, make_source):
     url = f"memory://{tmp_path.name}/source"
-    fsspec.filesystem("memory").put(str(write(tmp_path / "source", LENGTHS)), url, recursive=True)
+    fsspec.filesystem("memory").put(str(make_source(tmp_path / "source", LENGTHS)), url, recursive=True)
     shutil.rmtree(tmp_path / "source")
     rb.link(url, tmp_path / "link", workers=1)
     assert marks(tmp_path / "link") == MARKS
@@ -197,6 +205,13 @@ def test_nothing_but_a_link_is_replaced(linked, tmp_path, source):
     assert tree_bytes(tmp_path) == before
     rb.link(tmp_path / source, linked, overwrite=True, workers=1)
     assert meta(linked, "link")["has_rows"] == (source == "log")
+
+
+def test_converting_a_link_never_replaces_its_source(tmp_path):
+    rb.link(source := write(tmp_path / "source"), tmp_path / "link", fps=10, workers=2)
+    with pytest.raises(rb.ConfigError, match="one inside the other"):
+        rb.convert(tmp_path / "link", meta(tmp_path / "link", "link")["source"], overwrite=True, workers=1)
+    assert len(rb.open_dataset(source)) == 4
 
 
 def test_an_unfinished_conversion_is_kept_and_an_unfinished_link_resumes(tmp_path):

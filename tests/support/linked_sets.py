@@ -18,6 +18,7 @@ DEPTH = {
     "depth_png": rb.ImageSpec((SIDE, SIDE, 1), "uint16", "png"),
     "depth_bytes": rb.ImageSpec((SIDE, SIDE, 1), "uint8", "png"),
     "depth_float_png": rb.ImageSpec((SIDE, SIDE, 1), "float32", "png"),
+    "depth_integers": rb.TensorSpec((SIDE, SIDE, 1), "int32"),
     "depth_tensor": rb.TensorSpec((SIDE, SIDE), "float32"),
 }
 COPIED = ["observation/flipped", "observation/grey"]

@@ -40,6 +40,27 @@ def test_items_with_windows(root):
         assert item["task"] == [task(e, steps[2])]
 
 
+@pytest.mark.parametrize("format", ["lerobot-v3.0", "lerobot-v2.1"])
+def test_the_rate_features_and_statistics(format, tmp_path):
+    stream = rb.LeRobotStream(root := make(tmp_path / "set", format=format), episodes=[1])
+    assert stream.fps == 10
+    assert stream.features.keys() == meta(root)["features"].keys()
+    assert stream.features[FRONT]["shape"] == (64, 96, 3)
+    states = np.array([state(e, t) for e, length in enumerate(LENGTHS) for t in range(length)], np.float64)
+    for name in ("mean", "std", "min", "max"):
+        np.testing.assert_allclose(stream.stats["observation.state"][name], getattr(states, name)(axis=0), atol=1e-6)
+    assert stream.stats[FRONT]["mean"].shape == (3, 1, 1)
+    assert stream.stats[FRONT]["count"].tolist() == [18]
+
+
+def test_a_dataset_without_statistics_streams_and_says_so(tmp_path):
+    root = make(tmp_path / "set")
+    (root / "meta/stats.json").unlink()
+    stream = rb.LeRobotStream(root)
+    with pytest.raises(rb.DataError, match="stats.json cannot be read"):
+        print(stream.stats)
+
+
 def test_return_uint8_gives_video_as_bytes_and_leaves_images_as_floats(root):
     floats, given = (
         next(iter(rb.LeRobotStream(root, None, {FRONT: [-0.1, 0]}, return_uint8=flag, batch_size=18)))

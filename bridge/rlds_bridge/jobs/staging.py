@@ -146,10 +146,12 @@ def _check_holds_only_a_link(destination: Path) -> None:
 
 def _check_apart(staging: Staging, sources: Sequence[JobSource]) -> None:
     destination = staging.destination
-    for reader, _ in sources:
-        if not isinstance(reader.path, Path):
+    folders = [reader.path for reader, _ in sources]
+    folders += [shard.file.path.parent for reader, _ in sources for shard in reader.shards[:1]]  # a link's is elsewhere
+    for folder in folders:
+        if not isinstance(folder, Path):
             continue
-        source = reader.path.resolve()
+        source = folder.resolve()
         is_inside = source.is_relative_to(destination) or source.is_relative_to(staging.folder)
         if is_inside or destination.is_relative_to(source):
             raise ConfigError(

@@ -22,8 +22,6 @@ from rlds_bridge.formats.swapped_channels import SwappedChannels
 from rlds_bridge.formats.writer import Contents, Encoded, WriteOptions
 from rlds_bridge.storage.pinned import PinnedFile
 
-_DEPTH_TYPES = ("uint8", "uint16", "float32")  # a conversion keeps the values of these
-
 
 class LinkEncoder(LeRobotEncoder):
     """Writes the rows and statistics of a conversion with `cameras="images"`, and leaves the images in `source`.
@@ -86,7 +84,7 @@ def _linked_camera(feature: Feature, images: Any) -> LinkedCamera | None:
         return None
     spec = stored.spec
     if feature.depth_unit:
-        is_usable = spec.dtype in _DEPTH_TYPES and not bgr
+        is_usable = spec.dtype != "float64" and not bgr  # a conversion rounds that to float32
     else:
         is_usable = spec.dtype == "uint8" and spec.shape[2:] == (3,)
     if not is_usable:

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.core import codecs
+from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.frames import EncodedFrames, Frames, object_array
 from rlds_bridge.core.schema import ImageSpec
-from rlds_bridge.formats.lerobot.depth_images import encode_depth
+from rlds_bridge.formats.lerobot.depth_images import encode_depth, fits_16_bits
 from rlds_bridge.formats.lerobot.features import Feature
 from rlds_bridge.formats.lerobot.link import FILE_COLUMN, Link
 from rlds_bridge.formats.lerobot.shard import ParquetShard
@@ -32,7 +33,11 @@ class ConvertedFrames(Frames):
         return len(self.stored)
 
     def __iter__(self) -> Iterator[NDArray[Any]]:
-        return (np.ascontiguousarray(pixels[..., ::-1] if self.bgr else pixels, self.dtype) for pixels in self.stored)
+        for pixels in self.stored:
+            if self.dtype == np.uint16 and not fits_16_bits(pixels):
+                found = f"{pixels.min()} to {pixels.max()}"
+                raise DataError(f"{self.stored.source}: expected depth from 0 to 65535 mm, found {found}.")
+            yield np.ascontiguousarray(pixels[..., ::-1] if self.bgr else pixels, self.dtype)
 
     def _select(self, steps: Any) -> "ConvertedFrames":
         return replace(self, stored=self.stored[steps])
