@@ -213,7 +213,7 @@ class DiskCache:
 
 @dataclass(frozen=True, kw_only=True)
 class Conventions:
-    """The ways in which Octo's loader differs from a `Pipeline`, and which its checkpoints were trained on."""
+    """The ways in which Octo's loader, and those derived from it, differ from a plain `Pipeline`."""
 
     keep_closing_steps: bool = False
     """A last step with an action of zeros is used, unless our recorder wrote it."""
@@ -290,7 +290,7 @@ class Pipeline:
     """Functions `f(sample, rng)` that return the sample. They run in order on every finished sample, in training and
     in validation. `rng` is a NumPy `Generator` keyed by the seed and the sample's number."""
     conventions: Conventions = field(default=Conventions(), repr=False)
-    """Internal: `rlds_bridge.octo` sets it."""
+    """Internal: `rlds_bridge.octo` and `rlds_bridge.ports` set it."""
 
     def __post_init__(self) -> None:
         freeze_list(self, "sources", Source, (str, os.PathLike))

@@ -51,7 +51,7 @@ class Mixture:
         """About how many bytes are fetched for each sample, when episodes are fetched whole."""
         total = 0.0
         for dataset, source in enumerate(self.sources):
-            keys = [key for view in self.views if (key := view.keys[dataset]) is not None]
+            keys = {key for view in self.views for key in view.keys_read(dataset)}
             steps_per_sample = source.index.episodes["length"][source.episodes].sum() / max(
                 1, self.order.sizes[dataset]
             )

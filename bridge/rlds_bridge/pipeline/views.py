@@ -41,12 +41,6 @@ class View:
     deciding: Sequence[StoredView]
     """The images that `choice` looks for: the candidates' own, or for depth the colour ones that it follows."""
 
-    @property
-    def keys(self) -> list[str | None]:
-        """For each dataset, the key of the first candidate that it has."""
-        by_dataset = zip(*(candidate.keys for candidate in self.candidates), strict=True)
-        return [next(filter(None, keys), None) for keys in by_dataset]
-
     def keys_read(self, dataset: int) -> set[str]:
         """Every key of a dataset that its samples may show. The block order fetches all of them for each episode."""
         return {key for view in self.candidates for key in (view.keys[dataset], view.swapped_keys[dataset]) if key}
