@@ -1,7 +1,7 @@
 """Read, write, convert and merge RLDS and LeRobot datasets, and stream them into PyTorch or NumPy.
 
-The names in `__all__`, and those of `rlds_bridge.octo`, are the public API. Every other module is
-internal. Names load on first use, so that reading a dataset imports neither torch nor numba.
+The names in `__all__`, and those of `rlds_bridge.octo` and `rlds_bridge.ports`, are the public API. Every other module
+is internal. Names load on first use, so that reading a dataset imports neither torch nor numba.
 """
 
 import importlib
