@@ -113,16 +113,17 @@ def test_its_augmentations_spread_the_images_as_far(data_dir):
 def test_its_inference_reads_our_statistics(data_dir, tmp_path, writer):
     def samples(**options):
         pipeline = ports.openvla_oft("libero", data_dir, NAME, **options)
-        dataset = rb.NumpyDataset(pipeline, batch_size=SAMPLES, shuffle=False)
+        dataset = rb.TorchRLDSDataset(pipeline, batch_size=SAMPLES, shuffle=False)
         batch = next(iter(dataset))
-        return dataset, batch["action"], batch["observation"]["proprio"]
+        return dataset, batch["action"].numpy(), batch["observation"]["proprio"].numpy()
 
     dataset, action, proprio = samples()
     _, raw_action, raw_proprio = samples(normalization=None)
     if writer == "ours":
         dataset.save_statistics(tmp_path / "dataset_statistics.json")
     else:
-        save_dataset_statistics({name: own.to_dict() for name, own in dataset.statistics.items()}, tmp_path)
+        dataset.dataset_statistics = {name: own.to_dict() for name, own in dataset.statistics.items()}
+        save_dataset_statistics(dataset.dataset_statistics, tmp_path)
     saved = json.loads((tmp_path / "dataset_statistics.json").read_text())[NAME]
 
     model = SimpleNamespace(get_action_stats=lambda _: saved["action"])

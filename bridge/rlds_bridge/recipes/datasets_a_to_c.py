@@ -8,6 +8,7 @@ from rlds_bridge.recipes.converts import (
 )
 from rlds_bridge.recipes.entry import CatalogEntry
 from rlds_bridge.recipes.fields import (
+    ALOHA_JOINTS,
     ARM_AND_GRIPPER,
     AUSTIN_ACTION,
     AXIS_ANGLE,
@@ -72,7 +73,7 @@ _ALOHA = CatalogEntry(
         "wrist": "observation/cam_right_wrist",
     },
     action=(*_aloha_arm("left", 0), *_aloha_arm("right", 7)),
-    state=(Field(STATE, [f"{side}_{name}" for side in ("left", "right") for name in joints(6) + GRIPPER]),),
+    state=(Field(STATE, ALOHA_JOINTS),),
     language=INSTRUCTION,
     notes="Every fifth step of 50 Hz.",
 )
