@@ -1,17 +1,20 @@
 """The order stage of `MapDataset`: which step each index of each epoch is."""
 
 import functools
+import itertools
+import math
 import numbers
 import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.pipeline.order import IntArray, StepRefs
 from rlds_bridge.pipeline.ordering import Ordering
 from rlds_bridge.pipeline.stateless_random import key, permute
+
+_GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
 
 
 @dataclass
@@ -47,8 +50,8 @@ class MapOrdering(Ordering):
         epoch, index = np.divmod(numbers, self.length)
         if not self.shuffled:
             return self.order.locate(index * self.order.size // self.length, epoch)
-        # The datasets' indices are interleaved, so that any slice has the weights too.
-        place = permute(index, self.length, self._interleaving_key)
+        # Python's integers, since the product may not fit in 64 bits.
+        place = np.array([each * self._stride % self.length for each in index.tolist()], np.int64)
         ends = np.cumsum(self.quotas)
         dataset = np.searchsorted(ends, place, side="right")
         quota = self.quotas[dataset]
@@ -63,8 +66,14 @@ class MapOrdering(Ordering):
         return self.order.locate(first_slots[dataset] + slot, lap)
 
     @functools.cached_property
-    def _interleaving_key(self) -> NDArray[np.uint64]:
-        return key(self.order.seed, "map indices")
+    def _stride(self) -> int:
+        """How far apart neighbouring indices lie, with the datasets laid end to end.
+
+        At the golden ratio any slice has the weights too, for a fraction of a permutation's cost. Without a common
+        factor, every place is reached once.
+        """
+        candidates = itertools.count(int(self.length * _GOLDEN_SECTION))
+        return next(stride for stride in candidates if math.gcd(stride, self.length) == 1)
 
 
 def map_ordering(ordering: Ordering, length: int | None, names: list[str]) -> MapOrdering:
