@@ -34,19 +34,9 @@ if TYPE_CHECKING:
     from rlds_bridge.jobs.link import link
     from rlds_bridge.jobs.merge import merge
     from rlds_bridge.pipeline.camera import Camera
-    from rlds_bridge.pipeline.config import (
-        Blocks,
-        DiskCache,
-        Filter,
-        Goal,
-        ImageDropout,
-        Paraphrase,
-        Pipeline,
-        RelativeActions,
-        Source,
-        oxe_mix,
-    )
+    from rlds_bridge.pipeline.config import Blocks, DiskCache, Filter, Goal, ImageDropout, Paraphrase, Pipeline
     from rlds_bridge.pipeline.dataset import NumpyDataset
+    from rlds_bridge.pipeline.source_config import RelativeActions, Source, oxe_mix
     from rlds_bridge.pipeline.timings import Timings
     from rlds_bridge.review.demo_data import write_demo_dataset
     from rlds_bridge.review.sheet import contact_sheet
@@ -122,10 +112,8 @@ _LAZY_NAMES = {
         "ImageDropout",
         "Paraphrase",
         "Pipeline",
-        "RelativeActions",
-        "Source",
-        "oxe_mix",
     ],
+    "pipeline.source_config": ["RelativeActions", "Source", "oxe_mix"],
     "pipeline.dataset": ["NumpyDataset"],
     "pipeline.timings": ["Timings"],
     "review.demo_data": ["write_demo_dataset"],

@@ -1,5 +1,7 @@
 """Checks that option dataclasses run on their own fields."""
 
+import math
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -30,3 +32,15 @@ def check_probability(owner: Any, name: str) -> None:
     value = getattr(owner, name)
     if value is not None and not 0 <= value <= 1:
         raise ConfigError(f"{type(owner).__name__}.{name} is from 0 to 1; found {value!r}.")
+
+
+def check_rate(owner: Any) -> None:
+    """Refuse the field `rate` if it is neither None nor a number above 0."""
+    if owner.rate is not None and not (isinstance(owner.rate, Real) and 0 < owner.rate < math.inf):
+        raise ConfigError(f"{type(owner).__name__}.rate is in Hz, and above 0; found {owner.rate!r}.")
+
+
+def check_type(name: str, value: object, kind: type) -> None:
+    """Refuse an option's value if it is neither None nor of this type."""
+    if value is not None and not isinstance(value, kind):
+        raise ConfigError(f"{name} is a {kind.__name__}; found {value!r}.")

@@ -14,7 +14,7 @@ from rlds_bridge.index.statistics import Statistics
 from rlds_bridge.octo.oxe import standardize_oxe
 from rlds_bridge.octo.specs import ModuleSpec
 from rlds_bridge.octo.trajectories import AllOf, StandardizeFn, TrajectoryFunction
-from rlds_bridge.pipeline.config import Source
+from rlds_bridge.pipeline.source_config import Source
 from rlds_bridge.recipes.catalogue import RECIPES, resolve_alias
 from rlds_bridge.recipes.recipe import Field, Recipe
 from rlds_bridge.storage.files import PathLike

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.index.table import Index
 from rlds_bridge.index.vector_statistics import NOT_RELATIVE
-from rlds_bridge.pipeline.config import Pipeline, Source
+from rlds_bridge.pipeline.config import Pipeline
 from rlds_bridge.pipeline.offsets import last_steps, overlaps
 from rlds_bridge.pipeline.order import IntArray
+from rlds_bridge.pipeline.source_config import Source
 from rlds_bridge.recipes.recipe import Field, Recipe, parts_by_dimension
 
 _HOW_TO_SAY = "Say so with Source(absolute_actions=) or Field(absolute=): True for targets, False for changes."

@@ -12,11 +12,12 @@ from rlds_bridge.formats.exclusions import read_exclusions
 from rlds_bridge.formats.policy import BadDataPolicy
 from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.index.columns import stored_keys
-from rlds_bridge.pipeline.config import Pipeline, Source
+from rlds_bridge.pipeline.config import Pipeline
 from rlds_bridge.pipeline.image_requests import ImageStore
 from rlds_bridge.pipeline.locating import StoredStep
 from rlds_bridge.pipeline.offsets import ActionForm
 from rlds_bridge.pipeline.order import Order
+from rlds_bridge.pipeline.source_config import Source
 from rlds_bridge.pipeline.sources import IndexedSource
 from rlds_bridge.pipeline.views import resolve_views
 

@@ -13,8 +13,9 @@ from rlds_bridge.index.statistics import Statistics
 from rlds_bridge.index.table import Index
 from rlds_bridge.index.vector_statistics import Normalization, VectorStatistics, flat_dimensions, scaled
 from rlds_bridge.pipeline.actions import ActionReader
-from rlds_bridge.pipeline.config import Conventions, Pipeline, Source
+from rlds_bridge.pipeline.config import Conventions, Pipeline
 from rlds_bridge.pipeline.sample_statistics import sample_statistics
+from rlds_bridge.pipeline.source_config import Source
 from rlds_bridge.recipes.recipe import Dimension
 
 # Octo's float32 sums drift on larger datasets, by an amount that depends on the order in which it happens to read.

@@ -11,7 +11,7 @@ from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.index.build import load_index
 from rlds_bridge.index.columns import recipe_columns
 from rlds_bridge.pipeline.actions import ActionReader, stride_of
-from rlds_bridge.pipeline.config import Pipeline, Source
+from rlds_bridge.pipeline.config import Pipeline
 from rlds_bridge.pipeline.filtering import EpisodeFilter
 from rlds_bridge.pipeline.image_locator import ImageLocator
 from rlds_bridge.pipeline.image_requests import ImageStore
@@ -19,6 +19,7 @@ from rlds_bridge.pipeline.instructions import read_instructions
 from rlds_bridge.pipeline.locating import StepLocator
 from rlds_bridge.pipeline.normalization import Normalizer
 from rlds_bridge.pipeline.order import IntArray
+from rlds_bridge.pipeline.source_config import Source
 from rlds_bridge.recipes.catalogue import bgr_keys, in_variant, stored_rate
 from rlds_bridge.recipes.infer import default_recipe
 from rlds_bridge.recipes.recipe import Recipe

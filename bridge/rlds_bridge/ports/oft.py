@@ -11,7 +11,8 @@ from rlds_bridge.core.tree import Tree
 from rlds_bridge.images.augment import RandomBrightness, RandomContrast, RandomHue, RandomResizedCrop, RandomSaturation
 from rlds_bridge.index.vector_statistics import Normalization
 from rlds_bridge.pipeline.camera import Camera
-from rlds_bridge.pipeline.config import Conventions, Filter, Pipeline, oxe_mix
+from rlds_bridge.pipeline.config import Conventions, Filter, Pipeline
+from rlds_bridge.pipeline.source_config import oxe_mix
 from rlds_bridge.recipes.catalogue import ENTRIES
 from rlds_bridge.recipes.droid import ChunkMoves
 from rlds_bridge.recipes.fields import ALOHA_JOINTS, FRONT, INSTRUCTION, STATE

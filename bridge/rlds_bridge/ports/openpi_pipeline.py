@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from rlds_bridge.core.errors import ConfigError, choices
 from rlds_bridge.pipeline.camera import Camera
-from rlds_bridge.pipeline.config import Conventions, Pipeline, RelativeActions, Source
+from rlds_bridge.pipeline.config import Conventions, Pipeline
+from rlds_bridge.pipeline.source_config import RelativeActions, Source
 from rlds_bridge.ports.openpi_configs import CONFIGS, Robot
 from rlds_bridge.ports.openpi_recipes import adapted_to_pi
 from rlds_bridge.ports.openpi_trainer import DataConfig, ToModelTransforms, check_agreement, statistics_of
