@@ -79,12 +79,12 @@ def test_a_saved_file_alone_turns_samples_back_into_commands(arm, tmp_path, meth
     folder, paths = arm
     described = pipeline(folder, normalization=method, relative_actions=relative, action_mask=[True, True, False])
     described = dataclasses.replace(described, action_dim=8)
-    rb.NumpyDataset(described).statistics["arm"].save(tmp_path / "saved.json", format)
+    rb.NumpyDataset(described).statistics["arm"].save(tmp_path / "assets/saved.json", format)
     batch = everything(described)
     chunks, state = commands(paths, batch)
     with warnings.catch_warnings():
         warnings.simplefilter("error" if method else "ignore")
-        found = rb.Statistics.load(tmp_path / "saved.json").action.unnormalize(batch["action"], state=state)
+        found = rb.Statistics.load(tmp_path / "assets/saved.json").action.unnormalize(batch["action"], state=state)
     is_unclipped = np.abs(batch["action"][..., :3]) != 1
     assert is_unclipped.mean() > 0.9
     np.testing.assert_allclose(found[is_unclipped], chunks[is_unclipped], atol=1e-5)

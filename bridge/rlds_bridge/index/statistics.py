@@ -46,7 +46,7 @@ class Statistics:
         """Write JSON that Octo loads, or openpi's norm_stats.json. Both record the method."""
         if format not in ("octo", "openpi"):
             raise ConfigError(f"There is no statistics format {format!r}. {choices(format, ['octo', 'openpi'])}")
-        write_json(local_path(path), for_openpi(_named_fields(self)) if format == "openpi" else _file_entry(self))
+        _write(path, for_openpi(_named_fields(self)) if format == "openpi" else _file_entry(self))
 
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> "Statistics":
@@ -86,7 +86,13 @@ def to_json(statistics: Statistics) -> dict[str, Any]:
 
 def save_by_name(path: PathLike, statistics: Mapping[str, Statistics]) -> None:
     """Write a checkpoint's dataset_statistics.json."""
-    write_json(local_path(path), {name: _file_entry(own) for name, own in statistics.items()})
+    _write(path, {name: _file_entry(own) for name, own in statistics.items()})
+
+
+def _write(path: PathLike, content: dict[str, Any]) -> None:
+    file = local_path(path)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    write_json(file, content)
 
 
 def _file_entry(statistics: Statistics) -> dict[str, Any]:
