@@ -140,6 +140,21 @@ def test_an_endless_stream_passes_its_length_in_silence(pipeline, options):
     assert not caught
 
 
+@pytest.mark.parametrize("kind", [rb.MapDataset, rb.TorchRLDSDataset])
+def test_the_default_collator_of_transformers_keeps_its_own_rules(path, kind):
+    from transformers import default_data_collator
+
+    def first_batch(transform):
+        dataset = kind(rb.Pipeline([path], transforms=[transform]))
+        return next(iter(DataLoader(dataset, 3, collate_fn=default_data_collator)))
+
+    nested = first_batch(lambda sample, rng: sample | {"label": 7})
+    assert nested["labels"].tolist() == [7] * 3 and "label" not in nested and nested["dataset_name"] == ["toy"] * 3
+    assert nested["observation"]["image_primary"].shape == (3, 1, 8, 8, 3)
+    flat = first_batch(lambda sample, rng: {"action": sample["action"], "text": "which it drops"})
+    assert list(flat) == ["action"]
+
+
 def test_pytree_libraries_look_inside_a_loaders_samples(path):
     """In a new interpreter, since JAX's threads do not mix with the forks of other tests."""
     code = """

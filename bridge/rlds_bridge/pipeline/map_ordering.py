@@ -12,7 +12,6 @@ import numpy as np
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.pipeline.order import IntArray, StepRefs
 from rlds_bridge.pipeline.ordering import Ordering
-from rlds_bridge.pipeline.stateless_random import key, permute
 
 _GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
 
@@ -50,30 +49,16 @@ class MapOrdering(Ordering):
         epoch, index = np.divmod(numbers, self.length)
         if not self.shuffled:
             return self.order.locate(index * self.order.size // self.length, epoch)
-        # Python's integers, since the product may not fit in 64 bits.
-        place = np.array([each * self._stride % self.length for each in index.tolist()], np.int64)
+        place = _spread(index, np.full(len(index), self.length))  # with the datasets' indices laid end to end
         ends = np.cumsum(self.quotas)
         dataset = np.searchsorted(ends, place, side="right")
         quota = self.quotas[dataset]
         size = self.order.sizes[dataset]
         earlier = epoch * quota + place - (ends[dataset] - quota)
         lap, slot = np.divmod(earlier, size)
-        moving = np.flatnonzero(quota % size)
-        if len(moving):
-            keys = key(self.order.seed, "map slots", dataset[moving], lap[moving])
-            slot[moving] = permute(slot[moving], size[moving], keys)
+        slot = np.where(quota % size, _spread(slot, size), slot)
         first_slots = np.cumsum(self.order.sizes) - self.order.sizes
         return self.order.locate(first_slots[dataset] + slot, lap)
-
-    @functools.cached_property
-    def _stride(self) -> int:
-        """How far apart neighbouring indices lie, with the datasets laid end to end.
-
-        At the golden ratio any slice has the weights too, for a fraction of a permutation's cost. Without a common
-        factor, every place is reached once.
-        """
-        candidates = itertools.count(int(self.length * _GOLDEN_SECTION))
-        return next(stride for stride in candidates if math.gcd(stride, self.length) == 1)
 
 
 def map_ordering(ordering: Ordering, length: int | None, names: list[str]) -> MapOrdering:
@@ -99,3 +84,18 @@ def map_ordering(ordering: Ordering, length: int | None, names: list[str]) -> Ma
             stacklevel=3,
         )
     return mapped
+
+
+def _spread(positions: IntArray, sizes: IntArray) -> IntArray:
+    """A permutation of each `range(size)` that spreads any run of positions evenly over it.
+
+    The sampler shuffles, so it need not look random. For a few positions it costs a fraction of one that does.
+    """
+    pairs = zip(positions.tolist(), sizes.tolist(), strict=True)  # the product may not fit in 64 bits
+    return np.array([position * _stride(size) % size for position, size in pairs], np.int64)
+
+
+@functools.cache
+def _stride(size: int) -> int:
+    """The step nearest above the golden section that has no factor in common with `size`, and so reaches all of it."""
+    return next(stride for stride in itertools.count(int(size * _GOLDEN_SECTION)) if math.gcd(stride, size) == 1)
