@@ -28,8 +28,9 @@ def pipeline(path):
 @contextlib.contextmanager
 def warned():
     with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        warnings.filterwarnings("ignore", "This DataLoader will create|.*fork")
+        warnings.simplefilter("ignore")  # such as those of what other tests left to the garbage collector
+        warnings.simplefilter("always", UserWarning)
+        warnings.filterwarnings("ignore", "This DataLoader will create")
         yield caught
 
 

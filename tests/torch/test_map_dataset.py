@@ -209,6 +209,6 @@ print(len({draw for _ in range(2) for batch in loader for draw in batch["draw"].
 
 def test_blocks_are_the_streams_affair(path):
     with warnings.catch_warnings():
-        warnings.simplefilter("error")
+        warnings.simplefilter("error", UserWarning)
         with_blocks = rb.MapDataset(rb.Pipeline([path], blocks=rb.Blocks(window=8, lanes=2)))
     assert ids(with_blocks) == ids(rb.MapDataset(rb.Pipeline([path])))
