@@ -12,6 +12,7 @@ import rlds_bridge as rb
 from rlds_bridge.core.tree import map_leaves
 from rlds_bridge.index.vector_statistics import METHODS
 from rlds_bridge.pipeline import sample_statistics
+from rlds_bridge.pipeline.config import Conventions
 from support.toy_data import first_batch
 
 NAMES = ("shoulder", "elbow", "gripper")
@@ -79,6 +80,10 @@ def test_a_saved_file_alone_turns_samples_back_into_commands(arm, tmp_path, meth
     folder, paths = arm
     described = pipeline(folder, normalization=method, relative_actions=relative, action_mask=[True, True, False])
     described = dataclasses.replace(described, action_dim=8)
+    if method is None and format == "openpi":
+        with pytest.raises(rb.ConfigError, match="normalised no action"):
+            rb.NumpyDataset(described).statistics["arm"].save(tmp_path / "norm_stats.json", format)
+        return
     rb.NumpyDataset(described).statistics["arm"].save(tmp_path / "assets/saved.json", format)
     batch = everything(described)
     chunks, state = commands(paths, batch)
@@ -105,8 +110,8 @@ def test_the_inverse_refuses_what_would_be_a_wrong_command(arm):
         action.unnormalize(np.zeros((CHUNK, 3)))
     with pytest.raises(rb.ConfigError, match="whole chunks of 6"):
         action.unnormalize(np.zeros(3), state=np.zeros(4))
-    for shape in [(2,), (5, 4), (2, 2, 4), ()]:
-        with pytest.raises(rb.ConfigError, match="a state of at least 3 dimensions for each chunk"):
+    for shape in [(2,), (5, 4), (2, 2, 4), (2, CHUNK, 4), ()]:
+        with pytest.raises(rb.ConfigError, match="one state of at least 3 dimensions for each chunk"):
             action.unnormalize(np.zeros((2, CHUNK, 3)), state=np.zeros(shape))
 
 
@@ -191,7 +196,11 @@ def test_other_programs_files_load(arm, tmp_path):
     ("recipe", "dimensions", "message"),
     [
         (rb.Recipe(state="state"), None, "must be known whether action_0, action_1, action_2 are absolute"),
-        (rb.Recipe(action=rb.Field("action", absolute=True), state="state"), None, "Pair them by number"),
+        (
+            rb.Recipe(action=rb.Field("action", absolute=True), state="state"),
+            None,
+            "a dict from the action's dimensions",
+        ),
         (RECIPE, {0: 9}, "9 is not one dimension of its state"),
     ],
 )
@@ -222,3 +231,35 @@ def test_the_catalogue_knows_its_absolute_actions():
     assert flags(rb.droid_recipe("joint_position")) == flags(rb.droid_recipe("cartesian_position")) == [True, True]
     assert flags(rb.droid_recipe("joint_velocity")) == flags(rb.RECIPES["bridge_dataset"]) == [False, True]
     assert all(flags(rb.RECIPES["aloha_static_dataset"]))
+
+
+def test_a_pairing_that_the_data_contradicts_is_warned_of(arm):
+    with pytest.warns(UserWarning, match="arm: shoulder - force vary more"):
+        dataset = rb.NumpyDataset(pipeline(arm[0], relative_actions=rb.RelativeActions({0: 0, 1: 2})))
+    assert "relative actions: shoulder - force, elbow - elbow" in repr(dataset)
+
+
+def test_statistics_record_the_common_rate(arm, tmp_path):
+    rb.NumpyDataset(pipeline(arm[0], rate=20, form={"rate": 5})).save_statistics(tmp_path / "saved.json")
+    assert rb.Statistics.load(tmp_path / "saved.json").rate == 5
+    with pytest.warns(UserWarning, match="taken with rate=5.0, and this pipeline has rate=None"):
+        rb.NumpyDataset(pipeline(arm[0], statistics=tmp_path / "saved.json"))
+
+
+@pytest.mark.parametrize("method", ["normal", "bounds_q99", "min_max"])
+def test_a_constant_stays_harmless_in_openpis_file(arm, tmp_path, method):
+    recipe = rb.Recipe(action=[rb.Field("action"), rb.Constant("fixed", 3)], state="state")
+    rb.NumpyDataset(pipeline(arm[0], recipe=recipe, normalization=method)).statistics["arm"].save(
+        tmp_path / "norm_stats.json", "openpi"
+    )
+    assert abs(rb.Statistics.load(tmp_path / "norm_stats.json").action.normalize([1, 1, 1, 3.001])[3]) < 0.002
+
+
+@pytest.mark.parametrize("format", ["octo", "openpi"])
+def test_pi0s_angles_are_not_passed_off_as_commands(arm, tmp_path, format):
+    described = dataclasses.replace(pipeline(arm[0]), conventions=Conventions(adapted_to_pi=True))
+    rb.NumpyDataset(described).statistics["arm"].save(tmp_path / "saved.json", format)
+    statistics = rb.Statistics.load(tmp_path / "saved.json")
+    for call in (statistics.action.unnormalize, statistics.proprio.normalize):
+        with pytest.raises(rb.ConfigError, match="pi0's angles"):
+            call(np.zeros(4))

@@ -96,7 +96,7 @@ def test_a_sample_is_located_in_its_file(tmp_path, transform):
     for train, split in ((True, "train"), (False, "val")):
         dataset = rb.NumpyDataset(pipeline, train, repeat=False)
         for sample in dataset:
-            found = dataset._mixture.locate(torch.tensor(sample["sample_id"]))
+            found = dataset.locate(torch.tensor(sample["sample_id"]))
             assert (found.dataset, found.split) == ("toy", split)
             assert [found.episode, found.step] == sample["action"][0, 0, :2].tolist()
             before = sum(path.name < found.file.rpartition("/")[2] for path in folder.glob(f"*-{split}.*"))
@@ -110,14 +110,14 @@ def test_what_cannot_be_located_is_said(tmp_path):
     recipe = rb.Recipe(transform=lambda stored: rb.Episode({"action": stored.steps["action"][1:]}))
     dataset = rb.NumpyDataset(rb.Pipeline([raw(write(tmp_path), recipe=recipe)], cameras=[]))
     with pytest.raises(rb.ConfigError, match="train episode 2 in .*no way to tell which stored step became step 1"):
-        dataset._mixture.locate([0, 2, 1])
+        dataset.locate([0, 2, 1])
     with pytest.raises(rb.ConfigError, match="pickled dataset has no recipe"):
-        pickle.loads(pickle.dumps(dataset))._mixture.locate([0, 2, 1])
+        pickle.loads(pickle.dumps(dataset)).locate([0, 2, 1])
     for sample_id in ([0, 2, 6], [0, 4, 0], [1, 0, 0], [-1, 0, 0]):
         with pytest.raises(rb.ConfigError, match="has no sample"):
-            dataset._mixture.locate(sample_id)
+            dataset.locate(sample_id)
     with pytest.raises(rb.ConfigError, match="one sample's id"):
-        dataset._mixture.locate([[0, 0, 0]])
+        dataset.locate([[0, 0, 0]])
 
 
 def instructions_seen(source, train=True, **options):
@@ -201,6 +201,7 @@ def recording(tmp_path):
         (rb.Recipe(transform=lambda e: rb.Episode({"action": e.steps["action"] + 1})), [2, 3, 4, 5]),
         (rb.Recipe(transform=lambda e: rb.Episode({"action": e.steps["action"][1:]})), [2, 3, 4]),
         (rb.Recipe(transform=lambda e: rb.Episode({"action": np.diff(e.steps["observation"]["state"].T).T})), [1] * 4),
+        (rb.Recipe(transform=lambda e: rb.Episode({"action": np.roll(e.steps["action"], -1, axis=0)})), [2, 3, 4]),
         (rb.Recipe(keep_steps=lambda e: np.arange(len(e)) > 1), [3, 4]),
         (CatalogEntry(action=rb.RECIPES["mujoco_manip"].action), [1, 2, 3, 4]),
     ],
@@ -222,3 +223,11 @@ def test_the_end_flags_move_to_the_last_action(recording):
     pipeline = rb.Pipeline([raw(recording, split="train")], cameras=[], extras={"done": "is_terminal"})
     samples = list(rb.NumpyDataset(pipeline, shuffle=False, repeat=False))
     assert ids(sample for sample in samples if sample["extras"]["done"]) == [(0, 0, 3), (0, 1, 3)]
+
+
+@pytest.mark.parametrize(("kept", "done"), [(slice(2), []), (slice(None, None, 2), [(0, 0, 1), (0, 1, 1)])])
+def test_an_episode_that_is_cut_short_does_not_seem_done(recording, kept, done):
+    recipe = rb.Recipe(transform=lambda stored: rb.Episode(take(stored.steps, kept)))
+    pipeline = rb.Pipeline([raw(recording, split="train", recipe=recipe)], cameras=[], extras={"done": "is_terminal"})
+    samples = list(rb.NumpyDataset(pipeline, shuffle=False, repeat=False))
+    assert ids(sample for sample in samples if sample["extras"]["done"]) == done

@@ -36,7 +36,7 @@ def check_probability(owner: Any, name: str) -> None:
 
 def check_rate(owner: Any) -> None:
     """Refuse the field `rate` if it is neither None nor a number above 0."""
-    if owner.rate is not None and not (isinstance(owner.rate, Real) and 0 < owner.rate < math.inf):
+    if owner.rate is not None and not (isinstance(owner.rate, Real) and 0 < float(owner.rate) < math.inf):
         raise ConfigError(f"{type(owner).__name__}.rate is in Hz, and above 0; found {owner.rate!r}.")
 
 

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ from rlds_bridge.recipes.catalogue import RECIPES
 from rlds_bridge.recipes.entry import CatalogEntry
 from rlds_bridge.recipes.recipe import Constant, Recipe, StandardizedEpisode, action_key, standardize
 from rlds_bridge.recipes.tracing import trace
-from rlds_bridge.recipes.transforms import drop_final_observation, has_closing_step
+from rlds_bridge.recipes.transforms import drop_final_observation, has_action, has_closing_step
 
 NO_STATE = (Constant("none"),)
 """The one zero that Octo gives as the state of a dataset that has none."""
@@ -124,17 +124,25 @@ def _standardize_traced(
     standard = standardize(replace(recipe, transform=None), changed)
     if standard is None or not is_closed:
         return standard, stored_steps
+    count = _steps_before_closing(flatten(changed.steps)[action_key(recipe)], stored, stored_steps)
+    return _first_steps(standard, count), None if stored_steps is None else stored_steps[:count]
+
+
+def _steps_before_closing(actions: Any, stored: Episode, stored_steps: NDArray[np.int64] | None) -> int:
+    """How many of a transform's steps come before the closing step, and before that step's action of zeros."""
+    count = len(actions)
     if stored_steps is None:
-        ends_closed = not np.any(flatten(changed.steps)[action_key(recipe)][-1])
-    else:
-        ends_closed = stored_steps[-1] == len(stored) - 1
-    if not ends_closed:
-        return standard, stored_steps
-    return _without_last_step(standard), None if stored_steps is None else stored_steps[:-1]
+        return count if np.any(actions[-1]) else count - 1
+    closing = len(stored) - 1
+    if stored_steps[-1] == closing:
+        count -= 1
+    # A transform that pairs each observation with the next action has moved those zeros one step forward.
+    if count and stored_steps[count - 1] == closing - 1 and not np.any(actions[count - 1]):
+        count -= has_action(stored, closing - 1)
+    return count
 
 
-def _without_last_step(standard: StandardizedEpisode) -> StandardizedEpisode | None:
-    count = len(standard.action.values) - 1
+def _first_steps(standard: StandardizedEpisode, count: int) -> StandardizedEpisode | None:
     if not count:
         return None
     return standard._replace(

@@ -36,9 +36,15 @@ def extra_columns(
                 f"{key!r} cannot be matched to them. Make it cut every key of the steps alike."
             )
         columns[PREFIX + key] = values = _as_array(key, steps[key][stored_steps])
-        if is_closed and key in _END_FLAGS:
+        if is_closed and key in _END_FLAGS and _reaches_the_end(stored_steps, len(stored)):
             values[-1] = steps[key][-1]  # only the closing step has these set, and they belong to the action before it
     return columns
+
+
+def _reaches_the_end(stored_steps: NDArray[np.int64], length: int) -> bool:
+    """Whether the step after these, at their stride, would be the closing one or beyond."""
+    stride = stored_steps[-1] - stored_steps[-2] if len(stored_steps) > 1 else 1
+    return bool(stored_steps[-1] + stride >= length - 1)
 
 
 def _as_array(key: str, values: Any) -> NDArray[Any]:

@@ -29,6 +29,8 @@ class Statistics:
     """The number of steps."""
     num_trajectories: int | None = None
     """The number of episodes."""
+    rate: float | None = None
+    """The pipeline's common rate, if it had one. The robot must take the actions at that rate."""
 
     @classmethod
     def load(cls, path: PathLike, name: str | None = None) -> "Statistics":
@@ -57,7 +59,10 @@ class Statistics:
             steps, episodes = (None if count is None else int(np.asarray(count).sum()) for count in counts)
         except (TypeError, ValueError):
             raise DataError(f"num_transitions and num_trajectories must be numbers; found {counts}.") from None
-        return cls(_vector(content, "action"), proprio, steps, episodes)
+        rate = content.get("rate")
+        if rate is not None and (np.ndim(rate) or np.asarray(rate).dtype.kind not in "iuf"):
+            raise DataError(f"rate must be a number; found {rate!r:.80}.")
+        return cls(_vector(content, "action"), proprio, steps, episodes, None if rate is None else float(rate))
 
     def to_dict(self) -> dict[str, Any]:
         """The statistics as nested arrays, under the keys of both Octo's and OpenVLA's `dataset_statistics`.
@@ -140,7 +145,9 @@ def _vector(content: Mapping[str, Any], key: str) -> VectorStatistics:
         arrays[name] = array.astype(_ARRAY_TYPES.get(name, np.float64))
     if (arrays.get("relative_to", np.zeros(1)) < NOT_RELATIVE).any():
         raise DataError(f"{key}.relative_to must list dimensions of the state, or -1; found {given['relative_to']}.")
-    return VectorStatistics(**arrays, method=_method(given, key))
+    return VectorStatistics(
+        **arrays, method=_method(given, key), adapted_to_pi=bool(given.get("adapted_to_pi")) or None
+    )
 
 
 def _method(vector: Mapping[str, Any], key: str) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rlds_bridge.core.errors import ConfigError, DataError, choices
+from rlds_bridge.index.vector_statistics import VectorStatistics, flat_dimensions
 
 VERSION = 2
 """Version 1 has no such field, and does not record how it was used."""
@@ -34,6 +35,11 @@ def one_dataset(content: Mapping[str, Any], name: str | None, where: str) -> Map
 
 def for_openpi(statistics: Mapping[str, Any]) -> dict[str, Any]:
     """The content of openpi's norm_stats.json, from nested arrays under OpenVLA's keys."""
+    if statistics["action"].get("method") == "none":
+        raise ConfigError(
+            "These statistics normalised no action, while openpi would normalise with them. Take them from a dataset "
+            'with normalization="quantiles", or "z_score" for pi0.'
+        )
     vectors = {theirs: _openpi_vector(statistics[own]) for own, theirs in _OPENPI_KEYS.items() if own in statistics}
     return {_WRAPPER: vectors}
 
@@ -43,6 +49,12 @@ def _openpi_vector(vector: Mapping[str, Any]) -> dict[str, Any]:
     method = str(vector.get("method", ""))
     if method == "min_max":
         vector = {**vector, "q01": vector["min"], "q99": vector["max"]}
+    if method == "normal":  # which only shifts a constant
+        is_flat = flat_dimensions(VectorStatistics(vector["mean"], vector["std"]), method)
+        vector = {**vector, "std": np.where(is_flat, 1, vector["std"])}
+    if method in ("bounds_q99", "min_max"):  # which make a constant 0
+        is_flat = vector["min"] == vector["max"]
+        vector = {**vector, "q01": vector["q01"] - is_flat, "q99": vector["q99"] + is_flat}
     is_normalized = vector.get("mask", True) & (method != "none")
     result = {
         name: np.where(is_normalized, vector[name], unchanged).tolist() if name in vector else None
@@ -50,6 +62,4 @@ def _openpi_vector(vector: Mapping[str, Any]) -> dict[str, Any]:
     }
     if method:
         result["method"] = _OPENPI_METHODS.get(method, "quantiles")
-    if "relative_to" in vector:
-        result["relative_to"] = vector["relative_to"].tolist()
-    return result
+    return result | {name: vector[name].tolist() for name in ("relative_to", "adapted_to_pi") if name in vector}

@@ -41,6 +41,8 @@ class VectorStatistics:
     """What the samples were normalised with. None if that is not recorded, as in other programs' files."""
     relative_to: NDArray[np.int64] | None = None
     """With relative actions, the dimension of the state that was subtracted from each dimension, or -1."""
+    adapted_to_pi: bool | None = None
+    """True if the values are ALOHA's in pi0's angles, and so not the robot's own."""
 
     def normalize(self, values: Values, method: Normalization | None = None, *, state: Values = None) -> Values:
         """Normalise values as the loader does. Dimensions past the dataset's own, which are padding, are cut off.
@@ -74,6 +76,12 @@ class VectorStatistics:
         return self.relative_to is not None
 
     def _chosen(self, method: str | None) -> str:
+        if self.adapted_to_pi:
+            raise ConfigError(
+                "These statistics are in pi0's angles (adapt_to_pi), which are not the robot's. Let openpi's policy "
+                "convert them, or train with adapt_to_pi=False. If you convert them yourself, use "
+                "dataclasses.replace(statistics, adapted_to_pi=None)."
+            )
         if method is not None and method not in METHODS:
             raise ConfigError(f"There is no normalization {method!r}. {choices(method, METHODS)}")
         if method is None and self.method is None:
@@ -111,10 +119,11 @@ class VectorStatistics:
         if state.ndim and state.ndim == actions.ndim - 1:
             state = state[..., None, :]  # one for each chunk
         sizes = zip(state.shape[:-1], actions.shape[:-1], strict=False)
-        fits = state.ndim in (1, actions.ndim) and all(own in (1, wanted) for own, wanted in sizes)
+        is_one_per_chunk = state.ndim == 1 or (state.ndim == actions.ndim and state.shape[-2] == 1)
+        fits = is_one_per_chunk and all(own in (1, wanted) for own, wanted in sizes)
         if not fits or state.shape[-1] <= self.relative_to.max():
             raise ConfigError(
-                f"Expected a state of at least {self.relative_to.max() + 1} dimensions for each chunk of actions of "
+                f"Expected one state of at least {self.relative_to.max() + 1} dimensions for each chunk of actions of "
                 f"shape {tuple(actions.shape)}; found shape {found}."
             )
         return _where(self.relative_to != NOT_RELATIVE, state[..., self.relative_to.tolist()], 0)

@@ -1,7 +1,7 @@
 """Octo's three ways to make a dataset. Buffer sizes and thread counts are accepted and have no effect."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 from rlds_bridge.core.errors import ConfigError
@@ -18,7 +18,16 @@ from rlds_bridge.pipeline.ranks import detect_ranks
 from rlds_bridge.storage.files import PathLike
 
 _Keywords = Mapping[str, Any]
-_OCTO = Conventions(**{field.name: True for field in fields(Conventions)})
+_OCTO = Conventions(
+    keep_closing_steps=True,
+    late_goal_masks=True,
+    unit_depth=True,
+    float32_statistics=True,
+    balance_by_all_splits=True,
+    draw_empty_instructions=True,
+    pad_unknown_views=True,
+    use_rejected_episodes=True,
+)
 
 
 def make_dataset_from_rlds(

@@ -1,5 +1,6 @@
 """One source's action chunks: at the common rate, and relative to the state if that is asked for."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -14,6 +15,7 @@ from rlds_bridge.pipeline.order import IntArray
 from rlds_bridge.pipeline.source_config import Source
 from rlds_bridge.recipes.recipe import Field, Recipe, parts_by_dimension
 
+_STEPS_COMPARED = 2000
 _HOW_TO_SAY = "Say so with Source(absolute_actions=) or Field(absolute=): True for targets, False for changes."
 
 
@@ -44,7 +46,7 @@ class ActionReader:
             self.relative_to = self._pair(source.relative_actions.dimensions, bool(recipe.state))
         self.is_absolute = np.array([flag is True for flag in self._absolute])
         if self.relative_to is not None:
-            self.is_absolute |= self.relative_to != NOT_RELATIVE
+            self.is_absolute |= (self.relative_to != NOT_RELATIVE) & [flag is None for flag in self._absolute]
 
     def chunks(self, episodes: IntArray, starts: IntArray, offsets: IntArray, last: IntArray) -> NDArray[np.float32]:
         """The actions at these offsets from each of `starts`, of shape (*starts.shape, offsets, dimensions).
@@ -62,6 +64,26 @@ class ActionReader:
             state = self._stored("state", episodes, starts)[..., None, self.relative_to]
             chunks -= np.where(self.relative_to == NOT_RELATIVE, np.float32(0), state)
         return chunks
+
+    def pairs(self) -> dict[int, str]:
+        """By relative dimension, its name and that of the state's which is subtracted from it."""
+        states = self._index.layout.vectors["state"].dimensions
+        numbers = enumerate([] if self.relative_to is None else self.relative_to.tolist())
+        return {own: f"{self._names[own]} - {states[other].name}" for own, other in numbers if other != NOT_RELATIVE}
+
+    def warn_of_unlikely_pairs(self) -> None:
+        """A target is near the state that it moves, so their difference varies less than the target does."""
+        if self.relative_to is None:
+            return
+        vectors = self._index.steps["vectors"][:: len(self._index.steps) // _STEPS_COMPARED + 1]
+        actions = vectors["action"]
+        is_unlikely = (actions - vectors["state"][:, self.relative_to]).std(axis=0) > actions.std(axis=0)
+        if unlikely := [pair for dimension, pair in self.pairs().items() if is_unlikely[dimension]]:
+            warnings.warn(
+                f"{self._name}: {', '.join(unlikely)} vary more than those actions alone. Check that the actions are "
+                "targets and not changes, and that RelativeActions pairs each with its own dimension of the state.",
+                stacklevel=2,
+            )
 
     def _stored(self, vector: str, episodes: IntArray, steps: IntArray) -> NDArray[np.float32]:
         return self._index.steps["vectors"][vector][self._index.rows(episodes, steps)]
@@ -121,7 +143,7 @@ class ActionReader:
             return int(dimension)
         raise ConfigError(
             f"{self._name}: for relative actions, {dimension!r} is not one dimension of its {vector}, which has "
-            f"{names}. Pair them by number, as RelativeActions(range(6)) or RelativeActions({{0: 3, 1: 4}})."
+            f"{names}. Give RelativeActions a dict from the action's dimensions to the state's, by number or name."
         )
 
 

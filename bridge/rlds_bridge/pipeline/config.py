@@ -101,7 +101,7 @@ class DiskCache:
 
 @dataclass(frozen=True, kw_only=True)
 class Conventions:
-    """The ways in which Octo's loader, and those derived from it, differ from a plain `Pipeline`."""
+    """The ways in which other projects' loaders, mostly Octo's, differ from a plain `Pipeline`."""
 
     keep_closing_steps: bool = False
     """A last step with an action of zeros is used, unless our recorder wrote it."""
@@ -119,6 +119,10 @@ class Conventions:
     """A view that no dataset has is padding, and not a mistake."""
     use_rejected_episodes: bool = False
     """Episodes that a built-in recipe's `keep` rejects are used."""
+    adapted_to_pi: bool = False
+    """openpi's alone: the recipes give ALOHA's values in pi0's angles."""
+    subtract_state_from_changes: bool = False
+    """openpi's alone: actions that are changes already are made relative too, and that is no mistake."""
 
 
 @dataclass(frozen=True)

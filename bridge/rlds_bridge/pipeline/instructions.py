@@ -2,10 +2,11 @@
 
 import collections
 import json
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from rlds_bridge.core.errors import DataError
+from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.storage.files import PathLike, location, read_whole
 
@@ -19,6 +20,8 @@ def read_instructions(given: Instructions | None, reader: DatasetReader) -> dict
     """By the number of each episode that is listed, its instructions. A blank one is none."""
     if given is None:
         return {}
+    if not isinstance(given, Mapping | str | os.PathLike):
+        raise ConfigError(f"instructions is a JSON file or a dict by episode, such as {_EXAMPLE}; found {given!r:.80}.")
     where = "instructions" if isinstance(given, Mapping) else str(given)
     content: Mapping[Any, Any] = given if isinstance(given, Mapping) else _read_file(given)
     instructions: dict[int, list[bytes]] = {}

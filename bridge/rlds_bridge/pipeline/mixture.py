@@ -80,6 +80,8 @@ class Mixture:
             if source.dropped:
                 line += "; without " + ", ".join(f"{count} {reason}" for reason, count in source.dropped.items())
             lines.append(line)
+            if pairs := source.actions.pairs():
+                lines.append(f"{'':9}relative actions: {', '.join(pairs.values())}")
             if source.bgr:
                 keys = ", ".join(sorted(source.bgr))
                 lines.append(f"{'':9}swapping red and blue in {keys}, stored as BGR; Source(bgr=False) leaves them")

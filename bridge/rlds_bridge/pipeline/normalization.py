@@ -29,6 +29,7 @@ class Normalizer:
         self, name: str, index: Index, actions: ActionReader, source: Source, pipeline: Pipeline, *, has_proprio: bool
     ) -> None:
         self._name = name
+        self._adapted_to_pi = pipeline.conventions.adapted_to_pi or None
         own = _own_statistics(index, pipeline.conventions)
         given = source.statistics or own
         if not isinstance(given, Statistics):
@@ -51,7 +52,14 @@ class Normalizer:
             proprio,
             given.num_transitions or own.num_transitions,
             given.num_trajectories or own.num_trajectories,
+            pipeline.rate,
         )
+        if source.statistics and given.action.method and given.rate != pipeline.rate:
+            warnings.warn(
+                f"{name}: the statistics given were taken with rate={given.rate}, and this pipeline has "
+                f"rate={pipeline.rate}. Changes scale with the rate, so set the same, or leave statistics= out.",
+                stacklevel=2,
+            )
 
     def normalize(self, name: str, values: NDArray[np.float32]) -> NDArray[np.float32]:
         """Values of the "action" or the "state", normalised."""
@@ -103,7 +111,7 @@ class Normalizer:
             given = replace(given, mask=np.array(mask, bool))
         if method:
             self._warn_of_flat_dimensions(what, given, method, dimensions)
-        return replace(given, method=method or "none")
+        return replace(given, method=method or "none", adapted_to_pi=self._adapted_to_pi)
 
     def _warn_of_flat_dimensions(
         self, what: str, statistics: VectorStatistics, method: str, dimensions: Sequence[Dimension]

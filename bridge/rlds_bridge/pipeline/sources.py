@@ -49,6 +49,8 @@ class IndexedSource:
         self.locator = StepLocator(self.name, reader, recipe, skip_bad=self.skip_bad)
         self.has_proprio = pipeline.proprio and bool(recipe.state)
         self.actions = ActionReader(self.name, self.index, recipe, source, stride)
+        if not pipeline.conventions.subtract_state_from_changes:
+            self.actions.warn_of_unlikely_pairs()
         self.normalizer = Normalizer(
             self.name, self.index, self.actions, source, pipeline, has_proprio=self.has_proprio
         )

@@ -69,6 +69,8 @@ def openpi(
     }
     if prompt_from_task is None:
         prompt_from_task = not robot.is_aloha or (data_config is not None and data_config.prompt_from_task)
+    if not prompt_from_task:
+        defaults["recipe"] = replace(recipe, language=None)
     views = [view for view in robot.slots.values() if view is not None and view in recipe.cameras]
     pipeline = Pipeline(
         [Source(path, **{**defaults, **options})],
@@ -78,7 +80,12 @@ def openpi(
         action_offsets=range(settings.action_horizon if action_horizon is None else action_horizon),
         action_dim=None if settings.is_fast else _PADDED_WIDTH,
         proprio_dim=None if settings.is_fast else _PADDED_WIDTH,
-        conventions=Conventions(draw_empty_instructions=True, keep_closing_steps=True),
+        conventions=Conventions(
+            draw_empty_instructions=True,
+            keep_closing_steps=True,
+            adapted_to_pi=adapt_to_pi,
+            subtract_state_from_changes="libero" in config,
+        ),
     )
     if data_config is None:
         return pipeline

@@ -109,9 +109,17 @@ def has_closing_step(episode: Episode) -> bool:
     discounted = np.any(steps.get("discount", [1])[-1])
     if discounted and not marked_last:
         return False
-    actions = [leaf for key, leaf in leaves(steps) if key.partition("/")[0] == "action"]
-    arrays = [leaf for leaf in actions if isinstance(leaf, np.ndarray)]
-    return bool(arrays) and not any(np.any(array[-1]) for array in arrays if array.dtype.kind in "biuf")
+    return bool(_action_arrays(episode)) and not has_action(episode, -1)
+
+
+def has_action(episode: Episode, step: int) -> bool:
+    """Whether any number of a step's action is not zero."""
+    return any(np.any(array[step]) for array in _action_arrays(episode) if array.dtype.kind in "biuf")
+
+
+def _action_arrays(episode: Episode) -> list[NDArray[Any]]:
+    actions = [leaf for key, leaf in leaves(episode.steps) if key.partition("/")[0] == "action"]
+    return [leaf for leaf in actions if isinstance(leaf, np.ndarray)]
 
 
 @stable_id("succeeded")
