@@ -5,8 +5,9 @@ import copy
 import warnings
 
 import pytest
+import torch
 from accelerate import Accelerator, DataLoaderConfiguration
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Subset
 
 import rlds_bridge as rb
 from support.toy_data import head, ids, python, write
@@ -173,3 +174,52 @@ for tree_map in (jax.tree.map, optree.tree_map, tree.map_structure, _pytree.tree
         assert type(next(iter(dataset))) is dict
 """
     assert python(f"import os; os.environ['JAX_PLATFORMS'] = 'cpu'\n{code}", path) == "(2, 1, 8, 8, 3)\n" * 8
+
+
+def test_a_map_dataset_warns_of_a_replay(pipeline):
+    dataset = rb.MapDataset(pipeline)
+    loader = Accelerator(cpu=True).prepare(DataLoader(dataset, 4, shuffle=True))
+    with pytest.warns(UserWarning, match="replays epoch 0"):
+        for _ in range(3):
+            head(loader, 2)  # Accelerate counts only the passes that end
+    with warned() as caught:
+        for epoch in range(3):
+            dataset.set_epoch(epoch)
+            head(loader, 2)
+    assert not caught
+
+
+def test_a_subset_that_holds_nothing_out_is_warned_of(pipeline):
+    with pytest.warns(UserWarning, match="a Subset holds nothing out"):
+        list(DataLoader(Subset(rb.MapDataset(pipeline, length=12), range(8)), 4))
+    with warned() as caught:
+        list(DataLoader(Subset(rb.MapDataset(pipeline), range(8)), 4))
+    assert not caught
+
+
+@pytest.mark.parametrize("mistake", ["replays the last one", "cycling this loader"])
+def test_lightning_warns_of_a_reloaded_or_cycled_stream(pipeline, mistake):
+    import lightning
+
+    dataset = rb.TorchRLDSDataset(pipeline, batch_size=4)
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(1, 1)
+
+        def training_step(self, batch):
+            return self.layer.weight.sum()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+        def train_dataloader(self):
+            if "replays" in mistake:
+                return DataLoader(dataset, None)
+            return [rb.EpochLoader(dataset), rb.EpochLoader(rb.TorchRLDSDataset(pipeline, batch_size=2))]
+
+    options = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    trainer = lightning.Trainer(accelerator="cpu", max_epochs=2, reload_dataloaders_every_n_epochs=1, **options)
+    with pytest.warns(UserWarning, match=mistake):
+        trainer.fit(Model())

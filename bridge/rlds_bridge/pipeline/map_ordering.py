@@ -18,8 +18,10 @@ _GOLDEN_SECTION = (math.sqrt(5) - 1) / 2
 
 @dataclass
 class EpochSetting:
-    """The epoch that the user last set, and how often they have set one."""
+    """The epoch that the user last set, how often they have set one, and what an epoch changes."""
 
+    is_training: bool
+    has_one_index_per_step: bool
     epoch: int = 0
     times_set: int = 0
 
@@ -44,6 +46,11 @@ class MapOrdering(Ordering):
         """How many indices each dataset has."""
         ends = np.round(np.cumsum(self.weights) * self.length)
         return np.diff(ends, prepend=0).astype(np.int64)
+
+    @property
+    def has_one_index_per_step(self) -> bool:
+        """Whether each index is the same step in every epoch, and no other index is that step."""
+        return bool((self.quotas == self.order.sizes).all()) and not self.order.subsamples
 
     def step_refs(self, numbers: IntArray) -> StepRefs:
         epoch, index = np.divmod(numbers, self.length)

@@ -37,6 +37,7 @@ class Order:
         self.seed = seed
         self._lengths = np.concatenate(lengths).astype(np.int32)
         self._limit = limit or int(self._lengths.max())
+        self.subsamples = bool(self._lengths.max() > self._limit)
         self.starts = np.concatenate([[0], np.cumsum(np.minimum(self._lengths, self._limit), dtype=np.int64)])
         """The first slot of each episode, then the number of slots."""
         self.size = int(self.starts[-1])

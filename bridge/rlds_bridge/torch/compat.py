@@ -137,6 +137,11 @@ def on_each_pass(loader: LoaderIterator, function: Callable[[LoaderIterator], No
     loader._reset = watched  # type: ignore[method-assign]
 
 
+def dataset_of(loader: LoaderIterator) -> object:
+    """What the user gave the DataLoader."""
+    return loader._dataset
+
+
 def index_sampler(loader: LoaderIterator) -> object:
     """The batch sampler, or else the sampler."""
     return loader._index_sampler

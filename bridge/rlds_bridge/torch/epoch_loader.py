@@ -1,6 +1,7 @@
 """`EpochLoader`: a DataLoader that knows its epoch and its position, as Lightning needs."""
 
 import itertools
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -64,6 +65,12 @@ class EpochLoader:
         if restored and lightning:
             self._resume_under_lightning(restored, lightning)
         elif self._moves_on:
+            if lightning and lightning.batches > 1:
+                warnings.warn(
+                    "Lightning is cycling this loader beside a longer one, so it will repeat samples and not resume "
+                    "exactly. Make both datasets sources of one Pipeline, or use CombinedLoader's mode 'min_size'.",
+                    stacklevel=2,
+                )
             self.dataset.set_epoch(self._rank_stream.tracker.start.epoch + 1)
         self._moves_on = True
         self._start = self._rank_stream.tracker.start

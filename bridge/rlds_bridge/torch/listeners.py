@@ -24,7 +24,8 @@ class LoopWatch:
         if self._ordering.endless:
             compat.forget_length(self._loader)
         if self._ordering.shuffled and compat.batches_so_far(self._loader) == 1:
-            owner = compat.loader_identity(self._loader)
+            # Lightning may make a new loader for each epoch.
+            owner = "Lightning" if compat.lightning_progress() else compat.loader_identity(self._loader)
             self._replays.loop_began(start, owner)
             self._replays.loop_ran(start, owner)
 

@@ -62,7 +62,7 @@ class MapDataset(MixtureInfo, _TorchDataset):
         ordering = map_ordering(stream.ordering, length, list(self.weights))
         self._reader = MapReader(replace(stream, ordering=ordering))
         self._threads = threads
-        self._setting = EpochSetting()
+        self._setting = EpochSetting(ordering.shuffled, ordering.has_one_index_per_step)
         self._loading: MapLoading | None = None
         _live_datasets.add(self)
         self._in_torch()  # now, if it can be: what workers will share cannot be set up while they are being spawned

@@ -1,17 +1,21 @@
 """Which epoch a DataLoader's pass over a `MapDataset` is. Torch tells a dataset nothing, and few trainers do."""
 
+import collections
 import ctypes
 import functools
 import multiprocessing
 import multiprocessing.context
+import warnings
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from torch.utils.data import SequentialSampler, get_worker_info
+from torch.utils.data import SequentialSampler, Subset, get_worker_info
 
 from rlds_bridge.pipeline.map_ordering import EpochSetting
 from rlds_bridge.torch import compat
+
+_REPLAYS = 3  # of two passes in one epoch, the first may have been a peek
 
 
 class _Pass(NamedTuple):
@@ -27,6 +31,7 @@ class LoaderEpochs:
 
     def __init__(self, setting: EpochSetting) -> None:
         self._setting = setting
+        self._recent_passes: collections.deque[_Pass] = collections.deque(maxlen=_REPLAYS)
         self._latest_passes: dict[int, _Pass] = {}
         self._by_loader: weakref.WeakKeyDictionary[compat.LoaderIterator, ctypes.c_int64] = weakref.WeakKeyDictionary()
         self._for_workers: ctypes.c_int64 | None = None
@@ -72,7 +77,24 @@ class LoaderEpochs:
         identity = compat.loader_identity(loader)
         epoch = self._choose(samplers, self._latest_passes.get(identity))
         self._latest_passes[identity] = _Pass(epoch, self._setting.times_set)
+        if self._setting.is_training:
+            self._warn_of_mistakes(loader, self._latest_passes[identity])
         return epoch
+
+    def _warn_of_mistakes(self, loader: compat.LoaderIterator, this_pass: _Pass) -> None:
+        self._recent_passes.append(this_pass)
+        if self._recent_passes.count(this_pass) == _REPLAYS:
+            warnings.warn(
+                f"This pass replays epoch {this_pass.epoch}: the same samples with the same augmentations. Call "
+                "dataset.set_epoch(epoch) before each epoch.",
+                stacklevel=2,
+            )
+        if not self._setting.has_one_index_per_step and isinstance(compat.dataset_of(loader), Subset):
+            warnings.warn(
+                "With these weights, length or subsampling, a step is not tied to one index, so a Subset holds nothing "
+                "out. Validate on MapDataset(pipeline, train=False).",
+                stacklevel=2,
+            )
 
     def _choose(self, samplers: list[object], previous: _Pass | None) -> int:
         setting = self._setting
