@@ -14,10 +14,10 @@ import os
 import queue
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 
 from rlds_bridge.core.cpus import usable_cores
+from rlds_bridge.core.text import warn
 from rlds_logger import assembly, journal
 from rlds_logger.errors import RecordingError
 from rlds_logger.journal import JournalFile, RecordType
@@ -129,7 +129,7 @@ class BackgroundWriter:
     def emit_warnings(self, stacklevel: int) -> None:
         """Issue the queued warnings in the calling thread. `stacklevel` counts from the caller."""
         while self._warnings:
-            warnings.warn(self._warnings.popleft(), stacklevel=stacklevel + 1)
+            warn(self._warnings.popleft(), stacklevel=stacklevel + 1)
 
     def _warn_of_lag(self) -> None:
         if not self._warned_of_lag:

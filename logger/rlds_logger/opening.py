@@ -2,10 +2,10 @@
 
 import itertools
 import math
-import warnings
 from pathlib import Path
 
 from rlds_bridge.core.errors import ConfigError
+from rlds_bridge.core.text import warn
 from rlds_bridge.formats.registry import open_checked
 from rlds_bridge.formats.rlds import features
 from rlds_bridge.formats.rlds.reader import INFO_NAME
@@ -45,7 +45,7 @@ def open_store(
 
 def _prepare(store: RecordingStore, name: str | None, split: str, rate: float | None, move_other_dataset: bool) -> None:
     if report := recover_store(store):
-        warnings.warn(f"{store.path}: {report}", stacklevel=4)
+        warn(f"{store.path}: {report}", stacklevel=4)
     stored_name = store.name
     if store.has_dataset and name not in (None, stored_name):
         if not move_other_dataset:
@@ -53,7 +53,7 @@ def _prepare(store: RecordingStore, name: str | None, split: str, rate: float | 
                 f"{store.path} holds the dataset {stored_name!r}, not {name!r}. Use that name or another folder."
             )
         subfolder = _move_to_subfolder(store)
-        warnings.warn(f"{store.path} held the dataset {stored_name!r}, which is now in {subfolder}.", stacklevel=4)
+        warn(f"{store.path} held the dataset {stored_name!r}, which is now in {subfolder}.", stacklevel=4)
     if not store.can_grow(split):
         raise ConfigError(
             f"The shard names of {store.path} state their total, so none can be added. Record into another folder."

@@ -1,6 +1,7 @@
 """Text that comes from a dataset, and may be anything."""
 
 import re
+import warnings
 
 # Controls that a terminal obeys, line separators, bidirectional overrides, and halves of surrogate pairs.
 _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -14,3 +15,8 @@ def as_text(value: str | bytes) -> str:
 def printable(text: str) -> str:
     """The text with escapes for all that a terminal or a renderer would act on, except newlines."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def warn(message: str, *, stacklevel: int) -> None:
+    """`warnings.warn` for a message that may hold a dataset's text."""
+    warnings.warn(printable(message), stacklevel=stacklevel + 1)  # noqa: TID251

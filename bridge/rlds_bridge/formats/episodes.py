@@ -1,7 +1,6 @@
 """`open_dataset`, which gives a split of any format as a sequence of episodes."""
 
 import copy
-import warnings
 from collections.abc import Sequence
 from typing import overload
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.schema import Schema
+from rlds_bridge.core.text import warn
 from rlds_bridge.formats.policy import BadDataPolicy, Skipped, with_skip_hint
 from rlds_bridge.formats.reader import DatasetReader, EpisodeRef
 from rlds_bridge.formats.registry import open_checked
@@ -79,7 +79,7 @@ class EpisodeSequence(Sequence[Episode]):
                 self.skipped.append(result.reason)
         self._numbers = self._numbers[good]
         if self.skipped:
-            warnings.warn(
+            warn(
                 f"{self.name}: skipped {len(self.skipped)} of {len(good)} episodes; `.skipped` has each "
                 f"reason. The first: {self.skipped[0]}",
                 stacklevel=4,

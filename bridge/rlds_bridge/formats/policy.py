@@ -3,12 +3,12 @@
 import contextlib
 import enum
 import itertools
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
 from rlds_bridge.core.errors import DataChangedError, DataError
+from rlds_bridge.core.text import warn
 from rlds_bridge.formats.reader import DatasetReader, EpisodeRef
 
 _T = TypeVar("_T")
@@ -49,7 +49,7 @@ class BadDataPolicy:
         report = f"The metadata of {reader.path} does not match the dataset:{listed}"
         if not self.skip_bad and not all(problem.harmless for problem in reader.problems):
             raise DataError(f"{report}\nFix it, or pass skip_bad=True (--skip-bad) to read what is there.")
-        warnings.warn(f"{report}\nWhat is there is read.", stacklevel=4)
+        warn(f"{report}\nWhat is there is read.", stacklevel=4)
 
     def check_files(self, episodes: Iterable[EpisodeRef]) -> None:
         """Raise for a missing file now, before time is spent on the others."""

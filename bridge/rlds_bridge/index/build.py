@@ -2,7 +2,6 @@
 
 import itertools
 import threading
-import warnings
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from tqdm import tqdm
 from rlds_bridge.core.cpus import usable_cores
 from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.parallel import run_units
-from rlds_bridge.core.text import printable
+from rlds_bridge.core.text import printable, warn
 from rlds_bridge.formats.policy import SKIP_HINT, BadDataPolicy
 from rlds_bridge.formats.reader import DatasetReader, EpisodeRef
 from rlds_bridge.index import published
@@ -46,7 +45,7 @@ def load_index(
     if index.faults and not policy.skip_bad:
         raise DataError(f"{index.faults[0]} {SKIP_HINT}")
     if is_reused and key.blind_spots:
-        warnings.warn(
+        warn(
             f"{reader.name}: an earlier index is used, but a change in the recipe may have gone unseen, since "
             f"{' and '.join(key.blind_spots[:3])}. Set Recipe(version=1), or version=1 in Octo's dataset_kwargs, "
             f"and raise it whenever that input changes. Or delete {cache.folder} to index again.",

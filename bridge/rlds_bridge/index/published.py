@@ -6,7 +6,6 @@ import math
 import os
 import sys
 import tempfile
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import google_crc32c
 
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.parallel import in_order
-from rlds_bridge.core.text import printable
+from rlds_bridge.core.text import printable, warn
 from rlds_bridge.formats.policy import BadDataPolicy
 from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.index.cache import IndexCache
@@ -60,7 +59,7 @@ def download(cache: IndexCache, reader: DatasetReader, columns: Columns, policy:
             print(printable(message), file=sys.stderr)
         return None
     if cache.has_outdated():
-        warnings.warn(
+        warn(
             f"The files of {reader.path} were modified since they were last indexed here, and the published index is "
             "used, as it fits their sizes. If they were edited and not only copied, run `rlds-bridge index --rebuild`.",
             stacklevel=2,
@@ -77,7 +76,7 @@ def download(cache: IndexCache, reader: DatasetReader, columns: Columns, policy:
             if len(index.episodes) != reader.episode_count:
                 raise DataError("it has another number of episodes")
     except DataError as error:
-        warnings.warn(f"The index in {source} cannot be used ({error}), so a new one is built.", stacklevel=2)
+        warn(f"The index in {source} cannot be used ({error}), so a new one is built.", stacklevel=2)
         return None
     return index
 

@@ -1,7 +1,6 @@
 """The statistics of an action or a state, and normalisation with its inverse."""
 
 import sys
-import warnings
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, Literal, TypeAlias
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.core.errors import ConfigError, choices
+from rlds_bridge.core.text import warn
 
 Normalization: TypeAlias = Literal["normal", "bounds", "bounds_q99", "min_max", "z_score", "quantiles"]
 METHODS = ("normal", "bounds", "bounds_q99", "min_max", "z_score", "quantiles")
@@ -95,7 +95,7 @@ class VectorStatistics:
         else:
             doubt = None
         if doubt:
-            warnings.warn(doubt, stacklevel=3)
+            warn(doubt, stacklevel=3)
         return method or self.method or "normal"
 
     def _as_float32(self, values: Values) -> Values:

@@ -10,13 +10,13 @@ replaced/        the old dataset, from just before the draft takes its place unt
 import contextlib
 import os
 import shutil
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rlds_bridge.core.errors import ConfigError
+from rlds_bridge.core.text import warn
 from rlds_bridge.formats import registry
 from rlds_bridge.index.fingerprint import Fingerprint
 from rlds_bridge.jobs.job import Job
@@ -107,7 +107,7 @@ def open_staging(
             staging.check_destination()
             _prepare(staging)
             if fingerprint and fingerprint.blind_spots:
-                warnings.warn(
+                warn(
                     "If this job is interrupted, it cannot be resumed, since a change in its code might go unseen: "
                     f"{'; '.join(fingerprint.blind_spots)}. Read such input outside the function, so that "
                     "its content is captured, or vouch for a recipe by setting its `version`.",
@@ -202,7 +202,7 @@ def _prepare(staging: Staging) -> None:
                 "Repeat that command to resume it, or pass --overwrite to start again."
             )
         if key_file.exists():
-            warnings.warn(f"The work in {staging.folder} cannot be resumed, so this job starts again.", stacklevel=6)
+            warn(f"The work in {staging.folder} cannot be resumed, so this job starts again.", stacklevel=6)
         _remove(staging, ["units"])
     _remove(staging, ["replaced", "draft"])
     write_json(key_file, {"version": _VERSION, "key": staging.key, "is_link": staging.is_link})

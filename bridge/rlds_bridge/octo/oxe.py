@@ -1,6 +1,5 @@
 """Octo's keyword dicts for the datasets of the catalogue."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import ConfigError, choices
 from rlds_bridge.core.frames import object_array
+from rlds_bridge.core.text import warn
 from rlds_bridge.core.tree import Tree, take
 from rlds_bridge.octo.specs import ModuleSpec, NormalizationType
 from rlds_bridge.pipeline.views import OXE_VIEWS
@@ -75,7 +75,7 @@ def make_oxe_dataset_kwargs_and_weights(
     weights: dict[str, float] = {}
     for name, weight in data_mix:
         if name in weights:
-            warnings.warn(f"The mix lists {name} twice; its first weight counts.", stacklevel=2)
+            warn(f"The mix lists {name} twice; its first weight counts.", stacklevel=2)
         weights.setdefault(name, weight)
     kwargs = [
         make_oxe_dataset_kwargs(

@@ -1,12 +1,12 @@
 """One source's action chunks: at the common rate, and relative to the state if that is asked for."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.core.errors import ConfigError
+from rlds_bridge.core.text import warn
 from rlds_bridge.index.table import Index
 from rlds_bridge.index.vector_statistics import NOT_RELATIVE
 from rlds_bridge.pipeline.config import Pipeline
@@ -79,7 +79,7 @@ class ActionReader:
         actions = vectors["action"]
         is_unlikely = (actions - vectors["state"][:, self.relative_to]).std(axis=0) > actions.std(axis=0)
         if unlikely := [pair for dimension, pair in self.pairs().items() if is_unlikely[dimension]]:
-            warnings.warn(
+            warn(
                 f"{self._name}: {', '.join(unlikely)} vary more than those actions alone. Check that the actions are "
                 "targets and not changes, and that RelativeActions pairs each with its own dimension of the state.",
                 stacklevel=2,

@@ -1,13 +1,13 @@
 """The config stage: the description of a pipeline. Nothing is read until a dataset is made from it."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
 
 from rlds_bridge.core.errors import ConfigError, choices
+from rlds_bridge.core.text import warn
 from rlds_bridge.core.validation import check_counts, check_probability, check_rate, check_type, freeze_list
 from rlds_bridge.pipeline.camera import Camera
 from rlds_bridge.pipeline.offsets import ActionForm, Offsets, as_offsets
@@ -267,9 +267,7 @@ class Pipeline:
         if self.filter.require_language and not self.language:
             raise ConfigError("require_language needs language=True.")
         if self.filter.max_proprio is not None and not self.proprio:
-            warnings.warn(
-                "max_proprio has no effect, since the samples have no state. Pass proprio=True.", stacklevel=4
-            )
+            warn("max_proprio has no effect, since the samples have no state. Pass proprio=True.", stacklevel=4)
         views = [camera.name for camera in self.cameras]
         if self.image_dropout and (keep := self.image_dropout.keep) and keep not in views:
             raise ConfigError(f"ImageDropout keeps {keep!r}, which is not loaded. {choices(keep, views)}")

@@ -1,6 +1,5 @@
 """`Pipeline(extras=)`: stored values that samples carry unchanged."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.core.errors import ConfigError
+from rlds_bridge.core.text import warn
 from rlds_bridge.core.tree import Tree
 from rlds_bridge.index.extras import PREFIX
 from rlds_bridge.index.layout import ArrayColumn, Layout
@@ -51,7 +51,7 @@ class _Extra:
             raise ConfigError(f"The extra {key!r} is text, of which a sample holds one string, without offsets.")
         self._dtype = np.result_type(*(column.dtype for column in columns.values()))
         if lacking := [name for name in found if name not in columns]:
-            warnings.warn(f"The extra {key!r} is masked in {', '.join(lacking)}, which lack it.", stacklevel=2)
+            warn(f"The extra {key!r} is masked in {', '.join(lacking)}, which lack it.", stacklevel=2)
 
     def gather(self, drawn: Drawn) -> tuple[NDArray[Any], NDArray[np.bool_]]:
         """The values and their mask. Outside the episode, its first or last step repeats."""

@@ -1,12 +1,12 @@
 """Leaving episodes out of a source, and counting why."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.core.errors import ConfigError, DataError
+from rlds_bridge.core.text import warn
 from rlds_bridge.formats.policy import SKIP_HINT, Cause
 from rlds_bridge.index.layout import REASONS
 from rlds_bridge.index.table import Index
@@ -91,7 +91,7 @@ class EpisodeFilter:
             if not skip_bad:
                 raise DataError(f"{faults[-1]} Fix the episode. {SKIP_HINT}")
         if count := self.dropped.get(REASONS[Cause.DAMAGED]):
-            warnings.warn(f"{name}: skipped {count} damaged episodes, such as {faults[0]}", stacklevel=2)
+            warn(f"{name}: skipped {count} damaged episodes, such as {faults[0]}", stacklevel=2)
 
     def _drop(self, reason: str, is_unwanted: NDArray[np.bool_]) -> None:
         if is_unwanted.any():

@@ -3,11 +3,11 @@
 import copy
 import os
 import time
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rlds_bridge.core.errors import ConfigError
+from rlds_bridge.core.text import warn
 from rlds_bridge.core.tree import Tree
 from rlds_bridge.pipeline.backend import ImageBackend
 from rlds_bridge.pipeline.backend_choice import CpuBackends
@@ -68,7 +68,7 @@ class RankStream:
                 "state_dict(consumed=batches * batch_size), or use torchdata's StatefulDataLoader."
             )
         if self.tracker.is_in_doubt(progress):
-            warnings.warn(
+            warn(
                 "Two iterators of this dataset have moved, and the state is of the later one. To choose, call "
                 "state_dict() on the iterator itself.",
                 stacklevel=3,
@@ -170,7 +170,7 @@ class SampleIterator(Iterator[Tree]):
         share = self._rank_stream.epochs.size // shard.world_size
         self._epoch_share = max(share - shard.batch_size, self._peek_size + 1)
         if uneven := self._rank_stream.epochs.ranks_with_one_batch_more(shard.world_size, shard.batch_size):
-            warnings.warn(
+            warn(
                 f"{uneven} of {shard.world_size} ranks get one batch more, so a collective call in the loop would "
                 "hang. Give the dataset batch_size= or drop_tail=True.",
                 stacklevel=3,

@@ -1,6 +1,5 @@
 """From the arguments of `LeRobotStream` to the `Stream` of its items."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -8,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rlds_bridge.core.errors import ConfigError
+from rlds_bridge.core.text import warn
 from rlds_bridge.formats.exclusions import read_exclusions
 from rlds_bridge.formats.lerobot.link import Link
 from rlds_bridge.formats.lerobot.reader import LeRobotReader
@@ -85,7 +85,7 @@ def open_episodes(
 def warn_if_grown(link: Link, source_episodes: int) -> None:
     """Tell the user of episodes that the source has gained since the link was written."""
     if source_episodes > link.source_episodes:
-        warnings.warn(
+        warn(
             f"{link.source} has {source_episodes} episodes, and had {link.source_episodes} when the link {link.root} "
             f"was written. The new ones are not used. To add them, {link.how_to_renew}.",
             stacklevel=4,

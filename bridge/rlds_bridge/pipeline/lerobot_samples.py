@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import ConfigError, DataError, choices
 from rlds_bridge.core.frames import object_array
+from rlds_bridge.core.text import warn
 from rlds_bridge.core.tree import Tree, map_leaves
 from rlds_bridge.formats.lerobot.features import Feature
 from rlds_bridge.formats.lerobot.linked_shard import ConvertedFrames
@@ -67,7 +67,7 @@ class LeRobotSamples:
         columns = (_LinkedColumns if linked else StoredColumns)(paths(self.features))
         self._index = load_index(reader, columns, policy)
         if faults := self._index.faults:
-            warnings.warn(f"{reader.name}: skipped {len(faults)} episodes, such as {faults[0]}", stacklevel=3)
+            warn(f"{reader.name}: skipped {len(faults)} episodes, such as {faults[0]}", stacklevel=3)
         self._episodes = np.flatnonzero(self._index.episodes["length"])
         self.lengths = self._index.episodes["length"][self._episodes].astype(np.int64)
         """The rows of each episode in use."""

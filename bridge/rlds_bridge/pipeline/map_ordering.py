@@ -4,12 +4,12 @@ import functools
 import itertools
 import math
 import numbers
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 
 from rlds_bridge.core.errors import ConfigError
+from rlds_bridge.core.text import warn
 from rlds_bridge.pipeline.order import IntArray, StepRefs
 from rlds_bridge.pipeline.ordering import Ordering
 
@@ -85,7 +85,7 @@ def map_ordering(ordering: Ordering, length: int | None, names: list[str]) -> Ma
     )
     left_out = np.flatnonzero((mapped.quotas == 0) & (ordering.weights > 0))
     if ordering.shuffled and len(left_out):
-        warnings.warn(
+        warn(
             f"The weights of {[names[dataset] for dataset in left_out]} come to less than one of {length} samples, so "
             f"they are never drawn. Give length={int(1 / ordering.weights[left_out].min()) + 1} or more.",
             stacklevel=3,

@@ -1,8 +1,8 @@
 """Reading a stream's samples by their numbers, for a caller that chooses the order."""
 
-import warnings
 from dataclasses import replace
 
+from rlds_bridge.core.text import warn
 from rlds_bridge.core.tree import Tree
 from rlds_bridge.pipeline.batch import Allocator, private_memory
 from rlds_bridge.pipeline.fetch import Fetcher
@@ -20,7 +20,7 @@ class MapReader:
         remote = stream.remote_cache
         is_sequential = stream.ordering.is_sequential
         if remote and remote.is_temporary and not is_sequential:
-            warnings.warn(
+            warn(
                 "A sampler's order fetches each image on its own, which is slow from a URL. Download the data, or use "
                 "TorchRLDSDataset with blocks=Blocks().",
                 stacklevel=3,

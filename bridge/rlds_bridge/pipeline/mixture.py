@@ -1,13 +1,13 @@
 """The sources of a pipeline, opened: indexed, checked against each other and weighted."""
 
 import os
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rlds_bridge.core.errors import ConfigError, choices
+from rlds_bridge.core.text import warn
 from rlds_bridge.formats.exclusions import read_exclusions
 from rlds_bridge.formats.policy import BadDataPolicy
 from rlds_bridge.formats.reader import DatasetReader
@@ -147,7 +147,7 @@ def _weights(pipeline: Pipeline, sources: Sequence[IndexedSource], train: bool) 
         message = f"{' '.join(empty)} Choose another split or filter, or leave the source out."
         if train or not weights.any():
             raise ConfigError(message)
-        warnings.warn(message, stacklevel=2)  # a small set has no last 5%, which need not stop validation
+        warn(message, stacklevel=2)  # a small set has no last 5%, which need not stop validation
     if pipeline.conventions.balance_by_all_splits:
         steps = np.array([source.normalizer.statistics.num_transitions for source in sources])
     if pipeline.balance_weights:

@@ -1,6 +1,5 @@
 """The statistics that one source's actions and states are normalised with."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.core.errors import ConfigError
+from rlds_bridge.core.text import warn
 from rlds_bridge.index.statistics import Statistics
 from rlds_bridge.index.table import Index
 from rlds_bridge.index.vector_statistics import Normalization, VectorStatistics, flat_dimensions, scaled
@@ -55,7 +55,7 @@ class Normalizer:
             pipeline.rate,
         )
         if source.statistics and given.action.method and given.rate != pipeline.rate:
-            warnings.warn(
+            warn(
                 f"{name}: the statistics given were taken with rate={given.rate}, and this pipeline has "
                 f"rate={pipeline.rate}. Changes scale with the rate, so set the same, or leave statistics= out.",
                 stacklevel=2,
@@ -98,7 +98,7 @@ class Normalizer:
             )
         if method == "normal" and given.method not in (None, "none", "normal"):
             option = "normalization" if what == "action" else "proprio_normalization"
-            warnings.warn(
+            warn(
                 f"{self._name}: the statistics given were used with {given.method!r}, and this source has 'normal'. "
                 f"To go on from their checkpoint, pass {option}={given.method!r}.",
                 stacklevel=2,
@@ -122,7 +122,7 @@ class Normalizer:
             is_flat &= statistics.mask
         if names := [d.name for d, flat in zip(dimensions, is_flat, strict=True) if flat and not d.constant]:
             effect = "it is not scaled" if method == "normal" else "it has no range to be scaled by"
-            warnings.warn(f"{self._name}: {what} {', '.join(names)} does not vary, so {effect}.", stacklevel=2)
+            warn(f"{self._name}: {what} {', '.join(names)} does not vary, so {effect}.", stacklevel=2)
 
 
 def _describe(relative_to: list[int] | None) -> str:

@@ -3,12 +3,12 @@
 import math
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from rlds_bridge.core.errors import BridgeError
+from rlds_bridge.core.text import warn
 from rlds_bridge.core.tree import map_leaves
 from rlds_bridge.pipeline.backend import MOST_BATCHES_AHEAD, Decoded
 from rlds_bridge.pipeline.batch import image_specs, offsets_of, place_images
@@ -78,7 +78,7 @@ class Decoders:
             fault = f"Decoding processes could not be started with {sys.executable} ({reason})."
             if self._required:
                 raise BridgeError(f"{fault} Pass processes=0 to decode in threads.") from None
-            warnings.warn(f"{fault} Threads are used instead, which is slower on many cores.", stacklevel=2)
+            warn(f"{fault} Threads are used instead, which is slower on many cores.", stacklevel=2)
             self._cannot_start = True
             return None
 

@@ -1,8 +1,8 @@
 """Noticing a training loop that goes over the same samples again because nobody moved the epoch on."""
 
-import warnings
 from collections.abc import Hashable
 
+from rlds_bridge.core.text import warn
 from rlds_bridge.pipeline.position import Position
 
 
@@ -25,7 +25,7 @@ class ReplayWatch:
         """Note a loop that is more than a peek."""
         if self._latest == (start, owner) and not self._has_warned:
             self._has_warned = True
-            warnings.warn(
+            warn(
                 "This loop replays the last one: the same samples, in the same order and with the same augmentations. "
                 "Call dataset.set_epoch(epoch) before each epoch. Under Lightning, use rlds_bridge.EpochLoader in "
                 "place of the DataLoader.",

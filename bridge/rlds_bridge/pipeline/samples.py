@@ -1,12 +1,12 @@
 """The samples stage of a `Pipeline`: Octo's sample, with all but its pixels, for many samples at once."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.core.errors import DataError
+from rlds_bridge.core.text import warn
 from rlds_bridge.core.tree import Tree, take
 from rlds_bridge.pipeline.config import Pipeline
 from rlds_bridge.pipeline.drawn import Drawn
@@ -90,7 +90,7 @@ class SampleBuilder:
         fault = f"{where}: {str(bad.error).rstrip('.')}."
         if not source.skip_bad:
             raise DataError(f"{fault} Fix episode {episode_id}, or pass skip_bad=True to mask such images.")
-        warnings.warn(f"{fault} It is masked as padding.", stacklevel=2)
+        warn(f"{fault} It is masked as padding.", stacklevel=2)
         if bad.slot < self._window:
             batch["observation"]["pad_mask_dict"][key][bad.row, bad.slot] = False
         else:

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import math
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
@@ -11,6 +10,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from rlds_bridge.core.errors import ConfigError, DataChangedError
+from rlds_bridge.core.text import warn
 from rlds_bridge.core.tree import Tree
 from rlds_bridge.pipeline.backend import MOST_BATCHES_AHEAD, ImageBackend
 from rlds_bridge.pipeline.batch import Allocator, decode_text, split, stack
@@ -135,7 +135,7 @@ class Stream:
         by_episode = self.ordering.uses_blocks or (self.ordering.is_sequential and remote is not None)
         if remote and remote.is_temporary and not by_episode:
             message = "A global shuffle fetches each image on its own, which is slow from a URL. Pass blocks=Blocks()."
-            warnings.warn(message, stacklevel=2)
+            warn(message, stacklevel=2)
         return Fetcher(self.source.store, remote.ranges if remote else None, by_episode)
 
     def _handle_bad_images(self, samples: Samples, batch: Tree, bad_images: Sequence[BadImage]) -> None:

@@ -4,13 +4,13 @@ An entry gives Octo's values, and so leaves out an instruction that Octo finds u
 lacks it gives OpenVLA's, but for the padding of the state. `CatalogEntry.for_openvla` gives OpenVLA's throughout.
 """
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import fields, replace
 from types import MappingProxyType
 from typing import Literal, TypeAlias
 
 from rlds_bridge.core.schema import ImageSpec
+from rlds_bridge.core.text import warn
 from rlds_bridge.core.tree import flatten
 from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.formats.registry import is_dataset
@@ -82,7 +82,7 @@ def resolve_alias(path: PathLike) -> Location:
     for name in names:
         other = given.parent / name
         if name != given.name and is_dataset(other):
-            warnings.warn(f"{given} is absent, so {other} is read in its place.", stacklevel=2)
+            warn(f"{given} is absent, so {other} is read in its place.", stacklevel=2)
             return other
     return given
 

@@ -6,13 +6,13 @@ import os
 import queue
 import threading
 import time
-import warnings
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
 
 from rlds_bridge.core.errors import BridgeError, DataError
 from rlds_bridge.core.frames import ByteRange
+from rlds_bridge.core.text import warn
 from rlds_bridge.storage.cache import digest
 from rlds_bridge.storage.files import read_ranges, size_of
 from rlds_bridge.storage.locks import exclusive_lock
@@ -76,7 +76,7 @@ class RangeCache:
                     cleanup.pop_all()
         except OSError as error:
             message = f"{self._folder} cannot be written ({error.strerror}), so images are fetched one by one."
-            warnings.warn(message, stacklevel=2)
+            warn(message, stacklevel=2)
 
     def _local(self, file: PinnedFile, extent: ByteRange) -> Path:
         return self._folder / f"{digest([str(file), file.status, extent])}{_WHOLE}"

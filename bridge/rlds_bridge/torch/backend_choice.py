@@ -1,13 +1,13 @@
 """Which back end a dataset for PyTorch gets, and how its batches become tensors."""
 
 import contextlib
-import warnings
 from typing import Any
 
 import numpy as np
 import torch
 
 from rlds_bridge.core.errors import ConfigError
+from rlds_bridge.core.text import warn
 from rlds_bridge.core.tree import Tree, map_leaves
 from rlds_bridge.pipeline.backend import ImageBackend
 from rlds_bridge.pipeline.backend_choice import CpuBackends
@@ -125,7 +125,7 @@ def choose_backends(
     if not stream.gives_batches:
         raise ConfigError("pin_memory=True needs the dataset's batch_size. Otherwise give it to the DataLoader.")
     if not torch.cuda.is_available():
-        warnings.warn("pin_memory=True has no effect, since torch finds no GPU.", stacklevel=3)
+        warn("pin_memory=True has no effect, since torch finds no GPU.", stacklevel=3)
         return TorchBackends(stream, threads, processes)
     return PinnedBackends(stream, threads, processes)
 

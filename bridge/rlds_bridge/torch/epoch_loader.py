@@ -1,13 +1,13 @@
 """`EpochLoader`: a DataLoader that knows its epoch and its position, as Lightning needs."""
 
 import itertools
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from torch.utils.data import DataLoader
 
 from rlds_bridge.core.errors import ConfigError
+from rlds_bridge.core.text import warn
 from rlds_bridge.pipeline.position import Position
 from rlds_bridge.torch import compat
 from rlds_bridge.torch.iterable import TorchRankStream
@@ -66,7 +66,7 @@ class EpochLoader:
             self._resume_under_lightning(restored, lightning)
         elif self._moves_on:
             if lightning and lightning.batches > 1:
-                warnings.warn(
+                warn(
                     "Lightning is cycling this loader beside a longer one, so it will repeat samples and not resume "
                     "exactly. Make both datasets sources of one Pipeline, or use CombinedLoader's mode 'min_size'.",
                     stacklevel=2,

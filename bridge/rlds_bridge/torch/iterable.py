@@ -4,7 +4,6 @@ import copy
 import functools
 import itertools
 import os
-import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -13,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 from torch.utils.data import get_worker_info
 
 from rlds_bridge.core.errors import ConfigError
+from rlds_bridge.core.text import warn
 from rlds_bridge.core.tree import Tree
 from rlds_bridge.pipeline.backend import ImageBackend
 from rlds_bridge.pipeline.batch import Allocator
@@ -214,7 +214,7 @@ class TorchIterator(SampleIterator):
     def _start_reading(self, progress: Progress) -> Iterator[tuple[Any, int]]:
         if self._rank_stream.stream.batch_size and compat.is_loader_collating():
             message = "The dataset makes batches, and the DataLoader stacks them again. Give it batch_size=None."
-            warnings.warn(message, stacklevel=2)
+            warn(message, stacklevel=2)
         items = super()._start_reading(progress)
         return items if self._stream() is self._rank_stream.stream else _as_rows(items)
 

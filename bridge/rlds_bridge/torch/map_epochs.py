@@ -5,13 +5,13 @@ import ctypes
 import functools
 import multiprocessing
 import multiprocessing.context
-import warnings
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from torch.utils.data import SequentialSampler, Subset, get_worker_info
 
+from rlds_bridge.core.text import warn
 from rlds_bridge.pipeline.map_ordering import EpochSetting
 from rlds_bridge.torch import compat
 
@@ -84,13 +84,13 @@ class LoaderEpochs:
     def _warn_of_mistakes(self, loader: compat.LoaderIterator, this_pass: _Pass) -> None:
         self._recent_passes.append(this_pass)
         if self._recent_passes.count(this_pass) == _REPLAYS:
-            warnings.warn(
+            warn(
                 f"This pass replays epoch {this_pass.epoch}: the same samples with the same augmentations. Call "
                 "dataset.set_epoch(epoch) before each epoch.",
                 stacklevel=2,
             )
         if not self._setting.has_one_index_per_step and isinstance(compat.dataset_of(loader), Subset):
-            warnings.warn(
+            warn(
                 "With these weights, length or subsampling, a step is not tied to one index, so a Subset holds nothing "
                 "out. Validate on MapDataset(pipeline, train=False).",
                 stacklevel=2,

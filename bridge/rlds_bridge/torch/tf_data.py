@@ -2,7 +2,6 @@
 
 import math
 import sys
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from torch.utils.data import get_worker_info
 
 from rlds_bridge.core.errors import ConfigError
+from rlds_bridge.core.text import warn
 from rlds_bridge.pipeline.batch import to_text
 from rlds_bridge.pipeline.ranks import detect_ranks
 from rlds_bridge.pipeline.timings import Timings
@@ -41,7 +41,7 @@ class TfData:
         if get_worker_info() is not None:
             raise ConfigError(_NO_WORKERS)
         if detect_ranks().world_size > 1:
-            warnings.warn("Every rank reads all of this tf.data.Dataset, unless you shard it.", stacklevel=3)
+            warn("Every rank reads all of this tf.data.Dataset, unless you shard it.", stacklevel=3)
         nest = sys.modules["tensorflow"].nest
         return (nest.map_structure(_plain, element) for element in self._dataset)
 
@@ -88,7 +88,7 @@ def _hide_gpus() -> None:
     try:
         config.set_visible_devices([], "GPU")
     except RuntimeError:
-        warnings.warn(
+        warn(
             "TensorFlow has already claimed the GPUs, and their memory with them. Call "
             'tf.config.set_visible_devices([], "GPU") before you build the tf.data.Dataset.',
             stacklevel=4,

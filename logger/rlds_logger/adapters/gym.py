@@ -2,10 +2,10 @@
 
 import functools
 import sys
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from rlds_bridge.core.text import warn
 from rlds_bridge.storage.files import PathLike
 from rlds_logger.recorder import EpisodeLogger
 
@@ -50,7 +50,7 @@ class RecordingWrapper:
             self._warn_on_step = not self.logger.recording
         elif self._warn_on_step:
             self._warn_on_step = False
-            warnings.warn("The episode has ended, so steps are not recorded until the next reset().", stacklevel=2)
+            warn("The episode has ended, so steps are not recorded until the next reset().", stacklevel=2)
         return result
 
     def close(self) -> None:

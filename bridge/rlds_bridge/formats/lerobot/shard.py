@@ -2,7 +2,6 @@
 
 import functools
 import json
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +15,7 @@ from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.frames import EncodedFrames, Frames, object_array
 from rlds_bridge.core.schema import Schema
+from rlds_bridge.core.text import warn
 from rlds_bridge.core.tree import nested
 from rlds_bridge.formats.lerobot.features import Feature
 from rlds_bridge.formats.lerobot.metadata import Description, EpisodeRow, TaskUsage
@@ -90,7 +90,7 @@ class ParquetShard(Shard):
         try:
             columns = self.rows.read(entry.index)
             if record == self.count - 1 and (unlisted := self.unlisted_records()):
-                warnings.warn(f"{unlisted}. They are not read.", stacklevel=2)
+                warn(f"{unlisted}. They are not read.", stacklevel=2)
             self._check_rows(record, columns)
             if not structured:
                 columns |= {name: _as_json(values) for name, values in columns.items() if isinstance(values, pa.Array)}
@@ -127,9 +127,7 @@ class ParquetShard(Shard):
             fault = f"says its rows have the indices from {start} on, found {indices[0]} to {indices[-1]}"
         if not self.trust_files:
             raise DataError(f"the table of episodes {fault}. {MISMATCH_FIX}")
-        warnings.warn(
-            f"{self.where(record)}: the table of episodes {fault}. The rows are read as they are.", stacklevel=2
-        )
+        warn(f"{self.where(record)}: the table of episodes {fault}. The rows are read as they are.", stacklevel=2)
 
     def _task_texts(self, task_indices: NDArray[Any]) -> NDArray[np.object_]:
         distinct, of_row = np.unique(task_indices, return_inverse=True)

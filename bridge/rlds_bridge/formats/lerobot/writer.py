@@ -1,6 +1,5 @@
 """Encoded episodes in, a LeRobot folder out. Memory holds one episode, and the distinct tasks."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.core.quantiles import Summary, summarize
+from rlds_bridge.core.text import warn
 from rlds_bridge.formats.lerobot.features import INDEX_COLUMNS, Feature, plain_rate
 from rlds_bridge.formats.lerobot.layouts import layout_of
 from rlds_bridge.formats.lerobot.statistics import (
@@ -150,7 +150,7 @@ class FolderWriter:
         steps = np.arange(len(episode["tasks"]))
         seconds = steps * self._fps.denominator / self._fps.numerator
         if self._videos and np.abs(seconds.astype(np.float32) - seconds).max() > TOLERANCE:
-            warnings.warn(
+            warn(
                 f"Episode {self._episodes} is too long for LeRobot's float32 timestamps: "
                 "open it with tolerance_s=1e-3.",
                 stacklevel=3,

@@ -1,12 +1,12 @@
 """One TFRecord file, checked against what dataset_info.json says of it."""
 
 import functools
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from rlds_bridge.core.errors import DataChangedError, DataError
 from rlds_bridge.core.schema import Schema
+from rlds_bridge.core.text import warn
 from rlds_bridge.formats.reader import Shard, StoredEpisode
 from rlds_bridge.formats.rlds import tfrecord
 from rlds_bridge.formats.rlds.record import Record
@@ -40,7 +40,7 @@ class TFRecordShard(Shard):
             span = self._span(number)
             payload, checksum = tfrecord.read(self.path, span)
         if number == self.count - 1 and (unlisted := self.unlisted_records()):
-            warnings.warn(f"{unlisted}. Only those are read, as in TFDS.", stacklevel=2)
+            warn(f"{unlisted}. Only those are read, as in TFDS.", stacklevel=2)
         return Record(payload, checksum, self.file, span.offset)
 
     def unlisted_records(self) -> str | None:
