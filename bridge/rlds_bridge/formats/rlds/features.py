@@ -7,10 +7,13 @@ from typing import Any
 from rlds_bridge.core import limits
 from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.schema import ImageSpec, Schema, SequenceSpec, Shape, Spec, TensorSpec, TextSpec
+from rlds_bridge.core.text import warn
 from rlds_bridge.storage.files import Location, read_json
 
 FILE_NAME = "features.json"
 _PACKAGE = "tensorflow_datasets.core.features"
+_TENSOR_KINDS = ("tensor", "audio", "boundingBox")
+_TENSORFLOW_ONLY_TYPES = ("bfloat16", "complex64", "complex128")
 
 
 def read_schema(folder: Location) -> Schema:
@@ -23,16 +26,23 @@ def read_schema(folder: Location) -> Schema:
             import tensorflow_datasets as tfds
 
             content = _tfds_json(tfds.features.FeatureConnector.from_json(content))
-        return schema_from_json(content)
+        left_out: list[str] = []
+        schema = schema_from_json(content, left_out)
     except DataError as error:
         raise error.at(path) from None
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
         raise DataError(f"{path} is not a TFDS feature description ({error!r}). Restore it.") from None
+    if left_out:
+        warn(
+            f"{path}: these cannot be read and are left out, while the other keys are read: {' '.join(left_out)}",
+            stacklevel=2,
+        )
+    return schema
 
 
-def schema_from_json(content: Mapping[str, Any]) -> Schema:
-    """The schema that the content of a features.json describes."""
-    top = spec_from_json(content)
+def schema_from_json(content: Mapping[str, Any], left_out: list[str] | None = None) -> Schema:
+    """The schema that the content of a features.json describes. `left_out` is as in `spec_from_json`."""
+    top = spec_from_json(content, left_out=left_out)
     steps = top.get("steps") if isinstance(top, Mapping) else None
     if not (isinstance(top, Mapping) and isinstance(steps, SequenceSpec) and isinstance(steps.item, Mapping)):
         found = ", ".join(top) if isinstance(top, Mapping) else top
@@ -58,26 +68,38 @@ def _tfds_json(feature: Any) -> dict[str, Any]:
     return MessageToDict(feature.to_proto())
 
 
-def spec_from_json(node: Mapping[str, Any], path: str = "", depth: int = 0) -> Spec:
-    """The spec that one node of features.json describes. `path` and `depth` say where the node is."""
+def spec_from_json(node: Mapping[str, Any], path: str = "", depth: int = 0, left_out: list[str] | None = None) -> Spec:
+    """The spec that one node of features.json describes. `path` and `depth` say where the node is.
+
+    With `left_out`, a feature that is not supported is described there and omitted, instead of raising.
+    """
     if depth > limits.SCHEMA_DEPTH:
         raise DataError(f"the schema is nested past the limit of {limits.SCHEMA_DEPTH} levels.")
     doc = node.get("description", "")
     if "featuresDict" in node:
         children = node["featuresDict"].get("features", {})
-        return {key: spec_from_json(children[key], f"{path}/{key}", depth + 1) for key in sorted(children)}
+        specs = {}
+        for key in sorted(children):
+            try:
+                specs[key] = spec_from_json(children[key], f"{path}/{key}", depth + 1, left_out)
+            except _UnsupportedFeature as error:
+                if left_out is None:
+                    raise
+                left_out.append(str(error))
+        return specs
     if "sequence" in node:
         length = int(node["sequence"].get("length", -1))
-        item = spec_from_json(node["sequence"]["feature"], path, depth + 1)
+        item = spec_from_json(node["sequence"]["feature"], path, depth + 1, left_out)
         return SequenceSpec(item, length if length > 0 else None, doc=doc)
     if "text" in node:
         return TextSpec(optional=node["text"].get("optional", False), doc=doc)
     if "classLabel" in node:
         return TensorSpec((), "int64", doc=doc)
-    if "tensor" in node:
-        body = node["tensor"]
-        optional = body.get("optional", False)
-        return TensorSpec(_shape(body), body["dtype"], body.get("encoding") or "none", optional=optional, doc=doc)
+    if "translation" in node and not node["translation"].get("variableLanguagesPerExample"):
+        return {language: TextSpec() for language in node["translation"]["languages"]}
+    for kind in _TENSOR_KINDS:
+        if kind in node and not node[kind].get("lazyDecode"):
+            return _tensor_spec(node[kind], path, doc)
     if "image" in node:
         body = node["image"]
         return ImageSpec(_shape(body), body["dtype"], body.get("encodingFormat") or "png", doc=doc)
@@ -86,10 +108,25 @@ def spec_from_json(node: Mapping[str, Any], path: str = "", depth: int = 0) -> S
         count, *shape = _shape(body)
         frame = ImageSpec(tuple(shape), body.get("dtype") or "uint8", body.get("encodingFormat") or "png")
         return SequenceSpec(frame, count, doc=doc)
-    raise DataError(
-        f"{path.lstrip('/')!r} is a {node['pythonClassName']}, which is not supported. Expected dicts, "
-        "sequences, tensors, text, labels, images or video. Rewrite that feature as a tensor with TFDS."
-    )
+    raise _UnsupportedFeature.of(path, node["pythonClassName"])
+
+
+class _UnsupportedFeature(DataError):
+    """A feature that TFDS may read, and we do not."""
+
+    @classmethod
+    def of(cls, path: str, kind: str) -> "_UnsupportedFeature":
+        return cls(f"{path.lstrip('/')!r} is a {kind}, which is not supported. Rewrite it as a tensor with TFDS.")
+
+
+def _tensor_spec(body: Mapping[str, Any], path: str, doc: str) -> TensorSpec:
+    dtype = body["dtype"]
+    encoding: Any = (body.get("encoding") or "none").lower()
+    if dtype == "bfloat16" and encoding == "none":
+        dtype = "float32"  # which is how it is stored, and NumPy has no other type for it
+    if dtype in _TENSORFLOW_ONLY_TYPES:
+        raise _UnsupportedFeature.of(path, f"tensor of {dtype}")
+    return TensorSpec(_shape(body), dtype, encoding, optional=body.get("optional", False), doc=doc)
 
 
 def spec_to_json(spec: Spec) -> dict[str, Any]:
