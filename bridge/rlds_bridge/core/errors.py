@@ -1,7 +1,7 @@
 """The errors this package raises on purpose. Each says where, what was found and what to do."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class BridgeError(Exception):
@@ -39,3 +39,11 @@ def did_you_mean(name: object, known: Iterable[str]) -> str:
 def listing(known: Iterable[str]) -> str:
     """A sentence that lists the known names."""
     return f"Known: {', '.join(sorted(known)) or 'none'}."
+
+
+def raise_together(errors: Sequence[BridgeError]) -> None:
+    """Raise one error, of the first one's kind, that has a line for each of these. Do nothing if there is none."""
+    if len(errors) == 1:
+        raise errors[0]
+    if errors:
+        raise type(errors[0])("\n".join(map(str, errors))) from errors[0]

@@ -1,7 +1,7 @@
 """The two choices of what an index holds: the values that a recipe gives, or the values as they are stored."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.frames import Frames, object_array
+from rlds_bridge.core.schema import TensorSpec
 from rlds_bridge.core.tree import flatten, take
 from rlds_bridge.formats.policy import Cause
 from rlds_bridge.formats.reader import DatasetReader
@@ -100,12 +101,24 @@ class RecipeColumns:
 
 
 def recipe_columns(
-    reader: DatasetReader, recipe: Recipe, extras: Iterable[str] = (), *, as_octo: bool = False
+    reader: DatasetReader,
+    recipe: Recipe,
+    extras: Iterable[str] = (),
+    *,
+    as_octo: bool = False,
+    shown: Collection[str] = (),
 ) -> RecipeColumns:
     """The columns of a dataset's index, with those of `extras` that it stores.
 
     On data that others recorded, a catalogue's recipe and Octo's API treat the last step as Octo does.
+    A camera that is a tensor of varying size would be copied into the index, so it is held only if it is in `shown`.
     """
+    specs = flatten(reader.schema.steps).items()
+    unwanted = {key for key, spec in specs if isinstance(spec, TensorSpec) and None in spec.shape} - set(shown)
+    cameras, depth = (
+        {view: key for view, key in views.items() if key not in unwanted} for views in (recipe.cameras, recipe.depth)
+    )
+    recipe = replace(recipe, cameras=cameras, depth=depth)
     follows_octo = (as_octo or isinstance(recipe, CatalogEntry)) and not reader.is_recording
     drops = reader.ends_with_observation and not follows_octo and recipe.transform is not drop_final_observation
     return RecipeColumns(recipe, drops, tuple(sorted(stored_keys(reader) & set(extras))))

@@ -50,6 +50,11 @@ def publish(index: Index, reader: DatasetReader, columns: Columns, policy: BadDa
     return target
 
 
+def exists(reader: DatasetReader, columns: Columns, policy: BadDataPolicy) -> bool:
+    """Whether `download` would find an index. No shard is looked at unless some index is published."""
+    return bool(subfolders(_folder(reader))) and (_published_path(reader, columns, policy) / MANIFEST).exists()
+
+
 def download(cache: IndexCache, reader: DatasetReader, columns: Columns, policy: BadDataPolicy) -> Index | None:
     """The published index of this data and these columns, copied into the cache and checked. None if there is none."""
     source = _published_path(reader, columns, policy)
@@ -97,8 +102,12 @@ def _published_path(reader: DatasetReader, columns: Columns, policy: BadDataPoli
         list(map(size_of, files)),
         list(in_order(_tail_digest, sampled, CONNECTIONS)),
     ]
+    return _folder(reader) / digest(key)
+
+
+def _folder(reader: DatasetReader) -> Location:
     elsewhere = os.environ.get("RLDS_BRIDGE_INDEXES")
-    return (location(elsewhere) if elsewhere else reader.path / _FOLDER) / digest(key)
+    return location(elsewhere) if elsewhere else reader.path / _FOLDER
 
 
 def _checksums(folder: Path) -> dict[str, int]:

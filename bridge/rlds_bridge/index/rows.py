@@ -114,6 +114,8 @@ def _image_refs(
 def _camera_array(key: str, images: object) -> NDArray[Any]:
     """Pixels, or an object array of encoded images."""
     array = np.asarray(images)
+    if array.dtype == object and len({item.shape for item in array.flat if isinstance(item, np.ndarray)}) == 1:
+        array = np.stack(array.tolist())  # the schema leaves their size open, and they share one
     if array.dtype.kind not in "OSU":
         _check_camera_shape(key, array.shape)
         return array

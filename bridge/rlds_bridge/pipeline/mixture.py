@@ -1,23 +1,20 @@
 """The sources of a pipeline, opened: indexed, checked against each other and weighted."""
 
-import os
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rlds_bridge.core.errors import ConfigError, choices
+from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.text import warn
-from rlds_bridge.formats.exclusions import read_exclusions
-from rlds_bridge.formats.policy import BadDataPolicy
 from rlds_bridge.formats.reader import DatasetReader
-from rlds_bridge.index.columns import stored_keys
 from rlds_bridge.pipeline.config import Pipeline
 from rlds_bridge.pipeline.image_requests import ImageStore
 from rlds_bridge.pipeline.locating import StoredStep
 from rlds_bridge.pipeline.offsets import ActionForm
 from rlds_bridge.pipeline.order import Order
-from rlds_bridge.pipeline.source_config import Source
+from rlds_bridge.pipeline.precheck import check_before_indexing, common_width
+from rlds_bridge.pipeline.source_plan import plan_sources
 from rlds_bridge.pipeline.sources import IndexedSource
 from rlds_bridge.pipeline.views import resolve_views
 
@@ -26,22 +23,15 @@ class Mixture:
     """The datasets of a pipeline with their weights, and the shapes that their samples share."""
 
     def __init__(self, pipeline: Pipeline, readers: Sequence[DatasetReader], *, train: bool) -> None:
-        names = [source.name or reader.name for source, reader in zip(pipeline.sources, readers, strict=True)]
-        if len(set(names)) != len(names):
-            raise ConfigError(f"Two sources share a name: {names}. Give each its own name=.")
-        _check_extras(pipeline, readers)
+        plans = plan_sources(pipeline, readers, train=train)
+        check_before_indexing(pipeline, plans, train=train)
         self.store = ImageStore()
-        self.sources = [
-            IndexedSource(source, reader, policy, pipeline, self.store, train=train)
-            for source, reader, policy in zip(
-                pipeline.sources, readers, _policies(pipeline.sources, readers), strict=True
-            )
-        ]
+        self.sources = [IndexedSource(plan, pipeline, self.store) for plan in plans]
         self.views = resolve_views(pipeline, self.sources, train=train)
         actions = {source.name: source.index.layout.vectors["action"].shape for source in self.sources}
         states = {s.name: s.index.layout.vectors["state"].shape for s in self.sources if s.has_proprio}
-        self.action_dim = _common_width("action", pipeline.action_dim, actions)
-        self.proprio_dim = _common_width("proprio", pipeline.proprio_dim, states) if pipeline.proprio else 0
+        self.action_dim = common_width("action", pipeline.action_dim, actions)
+        self.proprio_dim = common_width("proprio", pipeline.proprio_dim, states) if pipeline.proprio else 0
         _check_stored_chunks(pipeline, actions)
         self.weights = _weights(pipeline, self.sources, train)
         """Each dataset's share of an endless stream."""
@@ -88,40 +78,6 @@ class Mixture:
         return "\n".join(lines)
 
 
-def _policies(sources: Sequence[Source], readers: Sequence[DatasetReader]) -> list[BadDataPolicy]:
-    """Each source's policy. A list of bad episodes that several share need only be about one of them."""
-    files = [source.exclude if isinstance(source.exclude, str | os.PathLike) else None for source in sources]
-    excluded: dict[DatasetReader, frozenset[int]] = {}
-    for path in set(files) - {None}:
-        sharing = [reader for file, reader in zip(files, readers, strict=True) if file == path]
-        excluded.update(zip(sharing, read_exclusions(path, sharing), strict=True))
-    for source, reader in zip(sources, readers, strict=True):
-        if reader not in excluded:
-            (excluded[reader],) = read_exclusions(source.exclude, [reader])
-    return [BadDataPolicy(source.skip_bad, excluded[reader]) for source, reader in zip(sources, readers, strict=True)]
-
-
-def _check_extras(pipeline: Pipeline, readers: Sequence[DatasetReader]) -> None:
-    known = set().union(*map(stored_keys, readers))
-    for key in pipeline.extra_keys:
-        if key not in known:
-            raise ConfigError(f"No dataset has the extra {key!r} in its steps or its metadata. {choices(key, known)}")
-
-
-def _common_width(what: str, padded_width: int | None, shapes: dict[str, tuple[int, ...]]) -> int:
-    widths = {name: shape[-1] for name, shape in shapes.items()}
-    if not widths and not padded_width:
-        raise ConfigError(f"{what}=True, but no dataset's recipe has a state.")
-    widest = max(widths.values(), default=0)
-    fits = widest <= padded_width if padded_width else len(set(widths.values())) == 1
-    if not fits:
-        raise ConfigError(
-            f"The {what} widths are {widths}. Pad them with {what}_dim={widest} or more "
-            f"(max_{what}_dim under Octo's names)."
-        )
-    return padded_width or widest
-
-
 def _check_stored_chunks(pipeline: Pipeline, action_shapes: dict[str, tuple[int, ...]]) -> None:
     for name, shape in action_shapes.items():
         if len(shape) > 1 and shape[0] < pipeline.horizon:
@@ -134,8 +90,6 @@ def _check_stored_chunks(pipeline: Pipeline, action_shapes: dict[str, tuple[int,
 
 def _weights(pipeline: Pipeline, sources: Sequence[IndexedSource], train: bool) -> NDArray[np.float64]:
     given = np.array([source.weight for source in pipeline.sources], np.float64)
-    if not given.any():
-        raise ConfigError("Every source has weight 0.")
     steps = np.array([source.kept.sum() for source in sources])
     weights = given * (steps > 0)
     empty = [

@@ -15,7 +15,7 @@ from rlds_bridge.index.vector_statistics import Normalization, VectorStatistics,
 from rlds_bridge.pipeline.actions import ActionReader
 from rlds_bridge.pipeline.config import Conventions, Pipeline
 from rlds_bridge.pipeline.sample_statistics import sample_statistics
-from rlds_bridge.pipeline.source_config import Source
+from rlds_bridge.pipeline.source_plan import SourcePlan
 from rlds_bridge.recipes.recipe import Dimension
 
 # Octo's float32 sums drift on larger datasets, by an amount that depends on the order in which it happens to read.
@@ -26,14 +26,13 @@ class Normalizer:
     """Normalises one source's vectors, with the statistics that the user gave or else with the index's."""
 
     def __init__(
-        self, name: str, index: Index, actions: ActionReader, source: Source, pipeline: Pipeline, *, has_proprio: bool
+        self, plan: SourcePlan, index: Index, actions: ActionReader, pipeline: Pipeline, *, has_proprio: bool
     ) -> None:
-        self._name = name
+        source = plan.source
+        self._name = plan.name
         self._adapted_to_pi = pipeline.conventions.adapted_to_pi or None
         own = _own_statistics(index, pipeline.conventions)
-        given = source.statistics or own
-        if not isinstance(given, Statistics):
-            given = Statistics.load(given, name)
+        given = plan.statistics or own
         if source.statistics:
             self._check_relative(given.action, actions, len(pipeline.offsets.actions))
         elif relative := source.relative_actions:
@@ -56,7 +55,7 @@ class Normalizer:
         )
         if source.statistics and given.action.method and given.rate != pipeline.rate:
             warn(
-                f"{name}: the statistics given were taken with rate={given.rate}, and this pipeline has "
+                f"{plan.name}: the statistics given were taken with rate={given.rate}, and this pipeline has "
                 f"rate={pipeline.rate}. Changes scale with the rate, so set the same, or leave statistics= out.",
                 stacklevel=2,
             )
@@ -90,12 +89,8 @@ class Normalizer:
         mask: Sequence[bool] | None,
     ) -> VectorStatistics:
         """`given`, checked against the dimensions, with the method and the user's mask, its own or the recipe's."""
-        given = given and _without_padding(given, len(dimensions))
-        width = 0 if given is None else given.mean.shape[-1]
-        if given is None or width != len(dimensions):
-            raise ConfigError(
-                f"{self._name} has {len(dimensions)} {what} dimensions, but the statistics given have {width}."
-            )
+        width = len(dimensions)
+        given = of_width(given, width, self._name, what)
         if method == "normal" and given.method not in (None, "none", "normal"):
             option = "normalization" if what == "action" else "proprio_normalization"
             warn(
@@ -127,6 +122,15 @@ class Normalizer:
 
 def _describe(relative_to: list[int] | None) -> str:
     return "actions as stored" if relative_to is None else f"actions relative to the state's dimensions {relative_to}"
+
+
+def of_width(given: VectorStatistics | None, width: int, name: str, what: str) -> VectorStatistics:
+    """The statistics of a dataset's "action" or "proprio" without any padding. Raises unless they have this width."""
+    given = given and _without_padding(given, width)
+    found = 0 if given is None else given.mean.shape[-1]
+    if given is None or found != width:
+        raise ConfigError(f"{name} has {width} {what} dimensions, but the statistics given have {found}.")
+    return given
 
 
 def _without_padding(statistics: VectorStatistics, width: int) -> VectorStatistics:

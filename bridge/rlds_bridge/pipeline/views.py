@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rlds_bridge.core.errors import ConfigError, choices
+from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.schema import ImageSpec, LeafSpec
 from rlds_bridge.images import augment
 from rlds_bridge.images.normalize import parse_normalize
@@ -54,12 +54,12 @@ def resolve_views(pipeline: Pipeline, sources: Sequence[IndexedSource], *, train
 
 def _resolve(camera: Camera, kind: str, pipeline: Pipeline, sources: Sequence[IndexedSource], train: bool) -> View:
     augmentations = CameraAugmentations(camera.augment if train else (), pipeline.seed)
-    output = _output(camera, kind, _stored_specs(camera, kind, pipeline, sources), pipeline, augmentations)
+    output = _output(camera, kind, _stored_specs(camera, kind, sources), pipeline, augmentations)
     if not camera.choose_from:
         only = [_stored_view(sources, kind, camera.name, train)]
         return View(camera.name, output, augmentations, only, None, only)
-    in_colour = _sharing_views(camera, pipeline.cameras)
-    rivals = in_colour if kind == "image" else _sharing_views(camera, pipeline.depth)
+    in_colour = sharing_views(camera, pipeline.cameras)
+    rivals = in_colour if kind == "image" else sharing_views(camera, pipeline.depth)
     names = [rival.name for rival in rivals]
     if camera.name in (colour_names := [other.name for other in in_colour]):
         names = colour_names
@@ -71,7 +71,7 @@ def _resolve(camera: Camera, kind: str, pipeline: Pipeline, sources: Sequence[In
     return View(camera.name, output, augmentations, candidates, choice, deciding)
 
 
-def _sharing_views(camera: Camera, others: Sequence[Camera]) -> list[Camera]:
+def sharing_views(camera: Camera, others: Sequence[Camera]) -> list[Camera]:
     """Those that choose from the same views."""
     return [other for other in others if set(other.choose_from) == set(camera.choose_from)]
 
@@ -81,33 +81,23 @@ def _stored_view(sources: Sequence[IndexedSource], kind: str, view: str, train: 
     return StoredView([source.camera(kind, view) for source in sources], swapped_keys)
 
 
-def _stored_specs(
-    camera: Camera, kind: str, pipeline: Pipeline, sources: Sequence[IndexedSource]
-) -> dict[str, LeafSpec]:
+def _stored_specs(camera: Camera, kind: str, sources: Sequence[IndexedSource]) -> dict[str, LeafSpec]:
     """How each dataset stores the camera's views, by a name for messages."""
     views = camera.choose_from or [camera.name]
     specs = {}
     for source, view in itertools.product(sources, views):
         if (key := source.camera(kind, view)) is not None:
             specs[f"{source.name}/{view}" if camera.choose_from else source.name] = source.index.layout.images[key].spec
-    known = {name for source in sources for name in source.views[kind]}
-    if kind == "depth" and specs and camera.choose_from and _sharing_views(camera, pipeline.cameras):
-        return specs  # it follows a colour camera, some of whose views may well have no depth
-    for view in views:
-        may_be_padding = pipeline.conventions.pad_unknown_views or ((camera.size or specs) and view in OXE_VIEWS)
-        if view not in known and not may_be_padding:
-            fix = "Take it out of choose_from." if camera.choose_from else "To load no images, pass cameras=[]."
-            raise ConfigError(f"No dataset has the {kind} view {view!r}. {choices(view, known)} {fix}")
     return specs
 
 
 def _output(
     camera: Camera, kind: str, specs: dict[str, LeafSpec], pipeline: Pipeline, augmentations: CameraAugmentations
 ) -> ImageOutput:
-    shape: tuple[int, ...] = _size(camera, kind, specs)
+    shape: tuple[int, ...] = frame_size(camera, kind, specs)
     normalize = parse_normalize(camera.mean, camera.std)
     if kind == "image":
-        _check_colour(camera, specs)
+        check_colour(camera, specs)
         pixel_format = PixelFormat.RGB
         shape = (*shape, 3)
     elif normalize:
@@ -131,7 +121,8 @@ def _output(
     )
 
 
-def _size(camera: Camera, kind: str, specs: dict[str, LeafSpec]) -> tuple[int, int]:
+def frame_size(camera: Camera, kind: str, specs: dict[str, LeafSpec]) -> tuple[int, int]:
+    """The size of a camera's images in samples. `specs` says how each dataset stores them."""
     stored = {name: spec.shape[:2] for name, spec in specs.items()}
     height, width = camera.size or next(iter(stored.values()), (1, 1))
     if not height or not width or (camera.size is None and len(set(stored.values())) > 1):
@@ -143,7 +134,8 @@ def _size(camera: Camera, kind: str, specs: dict[str, LeafSpec]) -> tuple[int, i
     return height, width
 
 
-def _check_colour(camera: Camera, specs: dict[str, LeafSpec]) -> None:
+def check_colour(camera: Camera, specs: dict[str, LeafSpec]) -> None:
+    """Raise unless each dataset stores the camera in colour."""
     for name, spec in specs.items():
         if spec.dtype != "uint8" or not (isinstance(spec, ImageSpec) or spec.shape[2:] == (3,)):
             raise ConfigError(f"{name}: the camera {camera.name!r} must be uint8 colour, found {spec}. Is it depth?")
