@@ -146,7 +146,7 @@ def test_images_stored_as_strings(tmp_path, own_cache):
 @pytest.mark.parametrize(
     ("recipe", "message"),
     [
-        (rb.Recipe(action="actoin"), "record 0.*Did you mean 'action'"),
+        (rb.Recipe(action="actoin"), "does not fit .*toy.*Did you mean 'action'"),
         (rb.Recipe(action=rb.Field("action", ("x", "y"))), "3 dimensions for the names"),
         (rb.Recipe(action=rb.Field("action", columns=7)), "3 columns, too few"),
         (rb.Recipe(language="action"), "one string a step"),
