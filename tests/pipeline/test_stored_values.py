@@ -231,3 +231,11 @@ def test_an_episode_that_is_cut_short_does_not_seem_done(recording, kept, done):
     pipeline = rb.Pipeline([raw(recording, split="train", recipe=recipe)], cameras=[], extras={"done": "is_terminal"})
     samples = list(rb.NumpyDataset(pipeline, shuffle=False, repeat=False))
     assert ids(sample for sample in samples if sample["extras"]["done"]) == done
+
+
+def test_an_extra_that_is_not_text_keeps_its_bytes(tmp_path):
+    stored = rb.Episode({"action": np.eye(2), "blob": [b"\x80\x00", b"\xff"]})
+    source = raw(rb.write_rlds(tmp_path / "binary", [stored], name="binary"), split="train")
+    pipeline = rb.Pipeline([source], cameras=[], extras={"blob": "blob"})
+    batch = next(iter(rb.NumpyDataset(pipeline, batch_size=2, shuffle=False)))
+    assert batch["extras"]["blob"] == [b"\x80\x00", b"\xff"]

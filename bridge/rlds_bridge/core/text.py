@@ -7,6 +7,10 @@ import warnings
 _UNSAFE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+class Binary(bytes):
+    """Bytes that are not text, and that a sample gives as they are."""
+
+
 def as_text(value: str | bytes) -> str:
     """A string, with an escape for each byte that is not UTF-8."""
     return value if isinstance(value, str) else value.decode(errors="backslashreplace")

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from rlds_bridge.core import codecs
 from rlds_bridge.core.errors import ConfigError
+from rlds_bridge.core.text import Binary
 from rlds_bridge.core.tree import Tree, leaves, map_leaves, take
 from rlds_bridge.pipeline.image_requests import Samples
 
@@ -94,8 +95,8 @@ def decode_text(batch: Tree) -> Tree:
 
 
 def to_text(string: bytes) -> str | bytes:
-    """Text as `str`, with U+FFFD for invalid UTF-8. An image that nothing decoded stays `bytes`."""
-    return string if codecs.is_image(string) else string.decode(errors="replace")
+    """Text as `str`, with U+FFFD for invalid UTF-8. `Binary`, and an image that nothing decoded, stay `bytes`."""
+    return bytes(string) if isinstance(string, Binary) or codecs.is_image(string) else string.decode(errors="replace")
 
 
 def split(batch: Tree, count: int) -> Iterator[Tree]:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.text import warn
+from rlds_bridge.core.text import Binary
 from rlds_bridge.core.tree import Tree
 from rlds_bridge.index.extras import PREFIX
 from rlds_bridge.index.layout import ArrayColumn, Layout
@@ -64,10 +65,15 @@ class _Extra:
             if self._column in index.layout.arrays:
                 values[rows] = index.steps["arrays"][self._column][index.rows(episodes, steps[rows])]
             elif self._column in index.layout.texts:
-                values[rows] = index.texts(self._column, episodes, steps[rows])
+                values[rows] = np.frompyfunc(_unharmed, 1, 1)(index.texts(self._column, episodes, steps[rows]))
             else:
                 mask[rows] = False
         return (values, mask) if self._offsets else (values[:, 0], mask[:, 0])
+
+
+def _unharmed(string: bytes) -> bytes:
+    """The string, marked as binary if it would not survive being made text."""
+    return string if string.decode(errors="replace").encode() == string else Binary(string)
 
 
 def _describe(layout: Layout, column: str) -> ArrayColumn | None:
