@@ -68,15 +68,15 @@ def test_what_lerobot_wrote(name):
 
 @needs_shared
 def test_gr00ts_faults_are_each_named_and_can_be_read_around(tmp_path):
-    with pytest.raises(rb.DataError) as caught:
-        rb.open_dataset(GR00T)
+    with pytest.warns(UserWarning) as caught:
+        dataset = rb.open_dataset(GR00T)
+    (warning,) = caught
     faults = ["total_videos is 2, but there are 5", "total_chunks is 0", "'0:100'", "data_path is", "video_path is"]
-    for words in [*faults, "'observation.images.egoview' has no video files", "skip_bad=True"]:
-        assert words in str(caught.value)
+    for words in [*faults, "'observation.images.egoview' has no video files"]:
+        assert words in str(warning.message)
     with pytest.warns(UserWarning, match="does not match"):
-        dataset = rb.open_dataset(GR00T, skip_bad=True)
-        items = rb.LeRobotStream(GR00T, [4], shuffle=False, skip_bad=True)
-        assert rb.merge([GR00T, GR00T], tmp_path / "out", skip_bad=True).written == 10
+        items = rb.LeRobotStream(GR00T, [4], shuffle=False)
+        assert rb.merge([GR00T, GR00T], tmp_path / "out").written == 10
     assert [len(episode) for episode in dataset] == [416, 470, 470, 412, 328] and not dataset.skipped
     frames, merged = dataset[4].steps["observation"]["images"]["ego_view"], rb.open_dataset(tmp_path / "out")[9]
     np.testing.assert_array_equal(
@@ -87,11 +87,6 @@ def test_gr00ts_faults_are_each_named_and_can_be_read_around(tmp_path):
 
 EPISODES, DATA = "meta/episodes/chunk-000/file-000.parquet", "data/chunk-000/file-000.parquet"
 DAMAGE = {
-    "total_frames is 19, but there are 18": lambda root: edit_info(root, total_frames=19),
-    "total_episodes is 5, but there are 4": lambda root: edit_info(root, total_episodes=5),
-    "episode 2 points to rows 7 to 14": lambda root: edit_table(root / EPISODES, "dataset_from_index", 2, 7),
-    "episode 1: .* points to this file": lambda root: edit_table(root / EPISODES, "data/chunk_index", 1, 1),
-    "episode 0: .* indices from 0 on, found 9": lambda root: edit_table(root / DATA, "index", 0, 9),
     "episode 0: .* task_index 77": lambda root: edit_table(root / DATA, "task_index", 0, 77),
     "episode 3: it has 4 rows, but .* 0 frames": lambda r: edit_table(
         r / EPISODES, f"videos/{FRONT}/from_timestamp", 3, 99.0

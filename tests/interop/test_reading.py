@@ -135,8 +135,8 @@ def test_it_reads_merges_of_merges(pool, tmp_path_factory, merges):
 @needs_shared
 @pytest.mark.filterwarnings("ignore:.*does not match")
 def test_it_reads_gr00ts_reordered_frames_once_merged(tmp_path):
-    rb.merge([source := SHARED / "lerobot/gr00t_pick_place_v2.0"], tmp_path / "out", skip_bad=True)
-    frames = rb.open_dataset(source, "train[1:2]", skip_bad=True)[0].steps["observation"]["images"]["ego_view"]
+    rb.merge([source := SHARED / "lerobot/gr00t_pick_place_v2.0"], tmp_path / "out")
+    frames = rb.open_dataset(source, "train[1:2]")[0].steps["observation"]["images"]["ego_view"]
     for backend in ("pyav", "torchcodec"):
         dataset = LeRobotDataset("local/gr00t", root=tmp_path / "out", video_backend=backend)
         for t in (0, 1, 2, 251, 469):

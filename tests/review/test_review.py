@@ -47,7 +47,10 @@ def test_inspect(tmp_path, capsys):
 @needs_shared
 def test_published_datasets(capsys):
     assert "Recipe: built-in" in cli(capsys, "inspect", SHARED / "rlds/bridge_dataset")[1]
-    assert "Fault: total_videos is 2" in cli(capsys, "inspect", SHARED / "lerobot/gr00t_pick_place_v2.0")[1]
+    assert (
+        "Fault: meta/info.json: total_videos is 2"
+        in cli(capsys, "inspect", SHARED / "lerobot/gr00t_pick_place_v2.0")[1]
+    )
     assert cli(capsys, "verify", SHARED / "lerobot/video_v3.0", SHARED / "rlds/oxe_envlogger_clean")[0] == 0
 
 
@@ -123,7 +126,7 @@ def test_the_bad_list_serves_the_loader_convert_and_merge(flawed, tmp_path, caps
 
 def test_verify_checks_lerobots_pointers_and_counts(tmp_path, capsys):
     root = make(tmp_path / "set")
-    edit_table(root / "meta/episodes/chunk-000/file-000.parquet", f"videos/{FRONT}/to_timestamp", 2, 1.0)
+    edit_table(root / "meta/episodes/chunk-000/file-000.parquet", f"videos/{FRONT}/from_timestamp", 2, 1.0)
     code, text = cli(capsys, "verify", root, "--bad-list", bad := tmp_path / "bad.json")
     assert code == 1 and "train episode 2, all steps" in text and "8 rows, but" in text and "has 4 frames" in text
     assert (

@@ -4,8 +4,8 @@ import contextlib
 import enum
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, field
+from typing import Protocol, TypeVar, runtime_checkable
 
 from rlds_bridge.core.errors import DataChangedError, DataError
 from rlds_bridge.core.text import warn
@@ -73,6 +73,33 @@ class BadDataPolicy:
             raise
         except DataError as error:
             return Skipped(Cause.DAMAGED, str(error))
+
+
+@dataclass(eq=False)
+class CorrectionLog:
+    """What reading a dataset's episodes has shown to be wrong in its metadata. Only the first is warned of."""
+
+    by_episode: dict[int, list[str]] = field(default_factory=dict)
+    _warned: dict[str, list[str]] = field(default_factory=dict)
+
+    def add(self, episode: int, where: str, corrections: list[str]) -> None:
+        if not corrections:
+            return
+        self.by_episode.setdefault(episode, corrections)
+        if self._warned.setdefault("of", corrections) is corrections:  # in one thread only, without a lock to pickle
+            warn(
+                f"{where}: {'; '.join(corrections)}. What the files hold is read, here and in any other such episode. "
+                "`rlds-bridge verify` lists them.",
+                stacklevel=3,
+            )
+
+
+@runtime_checkable
+class Correcting(Protocol):
+    """A shard that goes by its files where the metadata of an episode is wrong."""
+
+    def corrections_of(self, record: int) -> list[str]:
+        """What the metadata had wrong of an episode that has been read."""
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ from rlds_bridge.core.language import instruction_key
 from rlds_bridge.core.parallel import in_order
 from rlds_bridge.core.text import printable
 from rlds_bridge.core.tree import flatten
+from rlds_bridge.formats.policy import Correcting
 from rlds_bridge.formats.reader import DatasetReader, EpisodeRef
 from rlds_bridge.formats.registry import datasets_under, is_dataset, open_reader
 from rlds_bridge.recipes.catalogue import stored_rate
@@ -102,7 +103,7 @@ def open_datasets(paths: Iterable[PathLike]) -> list[DatasetReader]:
 def verify(reader: DatasetReader) -> Iterator[Finding]:
     """Everything that is wrong with a dataset, as it is found."""
     for problem in reader.problems:
-        yield Finding("metadata", problem.text)
+        yield Finding("stale" if problem.harmless else "metadata", problem.text)
     if instruction_key(flatten(reader.schema.steps)) is None:
         yield Finding("instruction", "the schema has no instruction")
 
@@ -140,6 +141,8 @@ def _check_all(reader: DatasetReader) -> Iterator[tuple[EpisodeRef, EpisodeCheck
 def _read_and_check(recipe: Recipe | None, rate: float | None, episode: EpisodeRef) -> EpisodeCheck:
     try:
         check = check_episode(episode.read().episode, recipe, rate)
+        if isinstance(episode.shard, Correcting):
+            check.flaws += [Flaw("stale", None, text) for text in episode.shard.corrections_of(episode.record)]
         ends_shard = episode.record + 1 == episode.shard.count
         if ends_shard and (unlisted := episode.shard.unlisted_records()):
             check.flaws.append(Flaw("metadata", None, unlisted))

@@ -13,13 +13,16 @@ from rlds_bridge.core.schema import NUMBER_TYPES, ImageSpec, LeafSpec, TensorSpe
 from rlds_bridge.formats.lerobot.video import VideoEncoding
 from rlds_bridge.formats.mp4.video import DepthScale
 
+RAGGED = "ragged"
+"""The `dtype` of a feature whose shape leaves a size open. Its values count as structured."""
+
 
 @dataclass(frozen=True)
 class Feature:
     """One column of a LeRobot dataset, or one of its cameras."""
 
     name: str
-    dtype: str  # a NumPy name, "string", "image" or "video"
+    dtype: str  # a NumPy name, "string", "binary", "image" or "video"; any other stands for structured values
     shape: tuple[int, ...] = (1,)
     names: tuple[str, ...] | None = None
     encoding: VideoEncoding | None = None
@@ -30,22 +33,30 @@ class Feature:
     @classmethod
     def from_entry(cls, name: str, entry: Mapping[str, Any]) -> "Feature":
         """The feature that an entry of info.json describes."""
-        if not (entry.get("dtype") and isinstance(entry.get("shape"), list)):
+        if not (isinstance(entry, Mapping) and entry.get("dtype") and isinstance(entry.get("shape"), list)):
             raise DataError(f"the feature {name!r} needs a dtype and a list as its shape; found {entry!r:.120}")
         dtype = str(entry["dtype"])
-        shape = tuple(map(int, entry["shape"])) or (1,)
-        if min(shape) < 0 or math.prod(shape) > limits.TENSOR_BYTES // 8 * 3:
+        sizes = [_size(name, size) for size in entry["shape"]]
+        shape = tuple(size or 0 for size in sizes) or (1,)
+        if math.prod(shape) > limits.TENSOR_BYTES // 8 * 3:
             raise DataError(f"the feature {name!r} has shape {list(shape)}, which is past the limit")
         if dtype not in ("image", "video"):
-            return cls(name, dtype, shape, _dimension_names(entry.get("names"), shape[-1]), entry=entry)
+            kind = RAGGED if None in sizes else dtype
+            return cls(name, kind, shape, _dimension_names(entry.get("names"), shape[-1]), entry=entry)
         if len(shape) == 3 and shape[2] > 4 >= shape[0]:
             shape = (*shape[1:], shape[0])  # some say channels first
-        height, width, channels, *_ = (*shape, 1)
+        height, width, channels, *_ = (*shape, 1, 1)
         info = _video_info(entry)
         if info.get("is_depth_map") or info.get("video.is_depth_map"):
             in_metres = info.get("depth_unit") == "m"
             return cls(name, dtype, (height, width, 1), depth_unit="m" if in_metres else "mm", entry=entry)
-        return cls(name, dtype, (height, width, 3 if dtype == "video" else channels), entry=entry)
+        return cls(
+            name, dtype, (height, width, 3 if dtype == "video" or not 1 <= channels <= 4 else channels), entry=entry
+        )
+
+    def with_entry(self, **changes: object) -> "Feature":
+        """The feature that its entry of info.json would describe after these changes."""
+        return self.from_entry(self.name, {**(self.entry or {}), **changes})
 
     @property
     def is_numeric(self) -> bool:
@@ -64,6 +75,8 @@ class Feature:
             return ImageSpec(self.shape, "float32" if is_float else "uint16", "png")
         if self.is_camera:
             return ImageSpec(self.shape, "uint8", "jpeg" if self.dtype == "video" else "png")
+        if self.dtype == "binary":
+            return TensorSpec(self.step_shape, "string")
         if self.is_numeric or (self.dtype == "string" and self.step_shape):
             return TensorSpec(self.step_shape, self.dtype, "bytes" if self.dtype == "float64" else "none")
         return TextSpec()
@@ -124,14 +137,32 @@ def exact_rate(rate: float) -> Fraction:
     return Fraction(str(rate)).limit_denominator(10_000)
 
 
+def _size(name: str, stated: object) -> int | None:
+    """One size of an entry's shape, or None if it varies."""
+    if stated is None or stated == -1:
+        return None
+    if not re.fullmatch(r"\d{1,30}(\.0)?", str(stated)):
+        raise DataError(f"the feature {name!r} needs whole numbers in its shape; found {stated!r:.120}")
+    return int(str(stated).removesuffix(".0"))
+
+
 def _dimension_names(stated: object, width: int) -> tuple[str, ...] | None:
     """An entry's `names`, if there is one for each dimension."""
-    if isinstance(stated, Mapping):  # such as {"motors": [...]}
-        stated = [name for key, group in stated.items() for name in (group if isinstance(group, list) else [key])]
-    if isinstance(stated, list) and stated and len(stated) == width:
-        return tuple(map(str, stated))
-    return None
+    names = _flat_names(stated) if isinstance(stated, list | tuple | Mapping) else []
+    return tuple(names) if names and len(names) == width else None
+
+
+def _flat_names(stated: object) -> list[str]:
+    """The names in any of the forms ["x", "y"], [["x", "y"]], {"motors": ["x", "y"]} and {"x": 0, "y": 1}."""
+    if isinstance(stated, Mapping):
+        if all(isinstance(place, int) for place in stated.values()):
+            return sorted(stated, key=stated.__getitem__)
+        stated = [group if isinstance(group, list | Mapping) else key for key, group in stated.items()]
+    if isinstance(stated, list | tuple):
+        return [name for part in stated for name in _flat_names(part)]
+    return [str(stated)]
 
 
 def _video_info(entry: Mapping[str, Any]) -> dict[str, Any]:
-    return {**(entry.get("video_info") or {}), **(entry.get("info") or {})}
+    groups = [entry.get("video_info"), entry.get("info")]
+    return {key: value for group in groups if isinstance(group, Mapping) for key, value in group.items()}

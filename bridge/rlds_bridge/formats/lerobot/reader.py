@@ -9,14 +9,17 @@ from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.schema import Schema, TextSpec
 from rlds_bridge.core.tree import nested
 from rlds_bridge.formats.lerobot.features import plain_rate
+from rlds_bridge.formats.lerobot.frame_matching import FrameMatcher
 from rlds_bridge.formats.lerobot.link import FILE_COLUMN, STORAGE_FORMAT, Link, range_feature, read_link
 from rlds_bridge.formats.lerobot.linked_shard import LinkedShard
-from rlds_bridge.formats.lerobot.metadata import Description, EpisodeRow, TaskUsage, read_description, read_entries
+from rlds_bridge.formats.lerobot.listed_tasks import episode_tasks
+from rlds_bridge.formats.lerobot.metadata import Description, EpisodeRow, TaskUsage, read_description
 from rlds_bridge.formats.lerobot.metadata_check import MetadataCheck
 from rlds_bridge.formats.lerobot.naming import metadata_specs
 from rlds_bridge.formats.lerobot.row_groups import RowReader
 from rlds_bridge.formats.lerobot.shard import ParquetShard
 from rlds_bridge.formats.mp4.video import Video
+from rlds_bridge.formats.policy import CorrectionLog
 from rlds_bridge.formats.reader import DatasetReader, ListedEpisode, ReadOptions, Shard
 from rlds_bridge.storage.files import Location
 from rlds_bridge.storage.pinned import PinnedFile
@@ -33,7 +36,8 @@ class LeRobotReader(DatasetReader):
     """The link that the dataset was opened through."""
 
     def listed_episodes(self) -> list[ListedEpisode]:
-        return [ListedEpisode(entry.length, entry.tasks) for entry in self.entries]
+        tasks = episode_tasks(self.description, self.entries)
+        return [ListedEpisode(entry.length, own) for entry, own in zip(self.entries, tasks, strict=True)]
 
 
 def open_reader(root: Location, options: ReadOptions) -> LeRobotReader:
@@ -52,8 +56,8 @@ def _open(root: Location, options: ReadOptions) -> LeRobotReader:
     if link and not link.has_rows:
         root = link.source
         stated = read_description(root)
-    entries = read_entries(stated)
-    check = MetadataCheck(stated, entries, options.episodes)
+    check = MetadataCheck(stated, options.episodes, link.cameras if link else ())
+    entries = check.entries
     description = check.description
     specs = {name: feature.spec for name, feature in description.features.items()}
     return LeRobotReader(
@@ -97,13 +101,16 @@ def _shards(
         return RowReader(PinnedFile(description.root / name), columns)
 
     def videos(entry: EpisodeRow) -> dict[str, Video]:
-        return {camera: video(description.file(entry, camera), camera) for camera in description.videos}
+        cameras = [camera for camera in description.videos if not description.missing_pointer(entry, camera)]
+        return {camera: video(description.file(entry, camera), camera) for camera in cameras}
 
     def file_names(entry: EpisodeRow) -> tuple[str, str | None]:
         """The file with an episode's rows and, in a link, the one with its images."""
         return description.file(entry), entry.fields[FILE_COLUMN] if link and link.has_rows else None
 
     task_usage = TaskUsage(description.tasks, entries)
+    matcher = FrameMatcher(description, entries)
+    corrections = CorrectionLog()
     shards: dict[str, list[Shard]] = {split: [] for split in splits}
     for split, span in splits.items():
         first = span.start
@@ -118,6 +125,8 @@ def _shards(
                 entries=own,
                 cameras=[videos(entry) for entry in own],
                 task_usage=task_usage,
+                matcher=matcher,
+                corrections=corrections,
                 end_index=entries[-1].index + 1,
                 trust_files=trust_files,
             )

@@ -16,13 +16,15 @@ from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.frames import EncodedFrames, Frames, object_array
 from rlds_bridge.core.schema import Schema
 from rlds_bridge.core.text import warn
-from rlds_bridge.core.tree import nested
+from rlds_bridge.core.tree import Tree, nested
 from rlds_bridge.formats.lerobot.features import Feature
+from rlds_bridge.formats.lerobot.frame_matching import FrameMatcher
 from rlds_bridge.formats.lerobot.metadata import Description, EpisodeRow, TaskUsage
 from rlds_bridge.formats.lerobot.naming import episode_metadata
 from rlds_bridge.formats.lerobot.parquet import MISMATCH_FIX
 from rlds_bridge.formats.lerobot.row_groups import RowReader
 from rlds_bridge.formats.mp4.video import Video, VideoFrames
+from rlds_bridge.formats.policy import CorrectionLog
 from rlds_bridge.formats.reader import Shard, StoredEpisode
 from rlds_bridge.storage.cache import digest
 from rlds_bridge.storage.pinned import PinnedFile
@@ -38,10 +40,12 @@ class ParquetShard(Shard):
     cameras: Sequence[Mapping[str, Video]]
     """The videos by episode, then by camera."""
     task_usage: TaskUsage
+    matcher: FrameMatcher
+    corrections: CorrectionLog
     end_index: int
     """One more than the highest `episode_index` in the table of episodes."""
     trust_files: bool
-    """Whether rows that disagree with the table of episodes are read as they are, with a warning."""
+    """Whether the rows in an episode's own file go with its videos even if they have another `episode_index`."""
 
     @functools.cached_property
     def file(self) -> PinnedFile:
@@ -55,7 +59,8 @@ class ParquetShard(Shard):
         return list(dict.fromkeys(video for cameras in episodes for video in cameras.values()))
 
     def signature(self, records: Sequence[int] | None = None) -> list[object]:
-        return [*super().signature(records), self.trust_files]
+        # With `trust_files`, an index of the first release may lack episodes that can now be read.
+        return [*super().signature(records), "files win" if self.trust_files else False]
 
     def metadata_digest(self, records: Sequence[int] | None = None) -> str:
         entries = self.entries if records is None else [self.entries[record] for record in records]
@@ -67,10 +72,15 @@ class ParquetShard(Shard):
         for name, feature in self.description.features.items():
             if feature.dtype == "image":
                 steps[name] = self._frames(feature, columns[name])
-        episode = Episode(nested(steps), episode_metadata(self.entries[record], schema))
-        return StoredEpisode(episode, checksum(columns))
+        return StoredEpisode(Episode(nested(steps), self._metadata(record, schema)), checksum(columns))
+
+    def corrections_of(self, record: int) -> list[str]:
+        """What the metadata had wrong of an episode that has been read."""
+        return self.corrections.by_episode.get(self.entries[record].index, [])
 
     def unlisted_records(self) -> str | None:
+        if self._has_one_episode():
+            return None
         unlisted = [index for index in self.rows.episode_indices() if index >= self.end_index]
         if not unlisted:
             return None
@@ -87,47 +97,73 @@ class ParquetShard(Shard):
         """
         self.check([record])
         entry = self.entries[record]
+        corrections: list[str] = []
         try:
-            columns = self.rows.read(entry.index)
+            columns = self._read_rows(entry, corrections)
             if record == self.count - 1 and (unlisted := self.unlisted_records()):
                 warn(f"{unlisted}. They are not read.", stacklevel=2)
-            self._check_rows(record, columns)
             if not structured:
                 columns |= {name: _as_json(values) for name, values in columns.items() if isinstance(values, pa.Array)}
             columns["task"] = self._task_texts(columns["task_index"])
-            for name, video in self.cameras[record].items():
-                numbers = self._frame_numbers(entry, name, video, columns.get("timestamp"), len(columns["task"]))
-                columns[name] = VideoFrames(self.description.features[name].spec, video, numbers)
+            for name in self.description.videos:
+                if name not in self.cameras[record]:
+                    key = self.description.missing_pointer(entry, name)
+                    raise DataError(f"meta/episodes has no {key} for it, so it lacks that camera. {MISMATCH_FIX}")
+                video = self.cameras[record][name]
+                match = self.matcher.match(entry, name, video, columns.get("timestamp"), len(columns["task"]))
+                columns[name] = VideoFrames(self.description.features[name].spec, video, match.numbers)
+                if match.correction:
+                    corrections.append(match.correction)
         except DataError as error:
             raise error.at(self.where(record)) from None
+        self.corrections.add(entry.index, self.where(record), corrections)
         return columns
+
+    def _metadata(self, record: int, schema: Schema) -> Tree:
+        entry = self.entries[record]
+        try:
+            return episode_metadata(entry, schema)
+        except (ValueError, TypeError, OverflowError):
+            raise DataError(
+                f"{self.where(record)}: {self.description.episodes_name} has {entry.extras!r:.200} for it, which is "
+                f"not of the types that the other episodes have. {MISMATCH_FIX}"
+            ) from None
 
     def _frames(self, camera: Feature, column: NDArray[Any]) -> Frames:
         """The images of a camera that is a column of the rows."""
         return EncodedFrames.in_memory(camera.spec, column.tolist())
 
-    def _check_rows(self, record: int, columns: Mapping[str, Any]) -> None:
-        """Compare an episode's rows with its line in the table of episodes."""
-        entry = self.entries[record]
+    def _has_one_episode(self) -> bool:
+        """Whether the file is named for one episode, and its rows are of one."""
+        return self.description.version != "v3.0" and len(self.rows.episode_indices()) == 1
+
+    def _read_rows(self, entry: EpisodeRow, corrections: list[str]) -> dict[str, Any]:
+        """An episode's rows. Where they differ from its line in the table of episodes goes in `corrections`."""
+        table = self.description.episodes_name
+        if entry.fault:
+            raise DataError(f"{entry.fault}. {MISMATCH_FIX}")
+        index = entry.index
+        # Files that were renamed keep their old numbers inside. Whether the videos were renamed alike, nothing shows.
+        if self._has_one_episode() and (self.trust_files or not self.description.videos):
+            (index,) = self.rows.episode_indices()
+        columns = self.rows.read(index)
         count = len(columns["episode_index"])
         if entry.length and not count:
             present = self.rows.episode_indices()
             content = f"episodes {min(present)} to {max(present)}" if present else "no rows"
             raise DataError(
-                f"the table of episodes points to this file, which holds {content} and no row of this one. "
-                f"{MISMATCH_FIX}"
+                f"{table} points to this file, which holds {content} and no row of this one. {MISMATCH_FIX}"
             )
-        start = entry.fields.get("dataset_from_index")
+        if index != entry.index:
+            corrections.append(f"its rows have the episode_index {index}")
+        start = entry.integer("dataset_from_index")
         indices = columns.get("index")
         if count != entry.length:
-            fault = f"says {entry.length} rows, found {count}"
-        elif start is None or indices is None or np.array_equal(indices - np.arange(count), [start] * count):
-            return
-        else:
-            fault = f"says its rows have the indices from {start} on, found {indices[0]} to {indices[-1]}"
-        if not self.trust_files:
-            raise DataError(f"the table of episodes {fault}. {MISMATCH_FIX}")
-        warn(f"{self.where(record)}: the table of episodes {fault}. The rows are read as they are.", stacklevel=2)
+            corrections.append(f"its length in {table} is {entry.length}, but it has {count} rows")
+        elif start is not None and indices is not None and not np.array_equal(indices, start + np.arange(count)):
+            found = f"{indices[0]} to {indices[-1]}"
+            corrections.append(f"its dataset_from_index in {table} is {start}, but its rows have the index {found}")
+        return columns
 
     def _task_texts(self, task_indices: NDArray[Any]) -> NDArray[np.object_]:
         distinct, of_row = np.unique(task_indices, return_inverse=True)
@@ -137,30 +173,6 @@ class ParquetShard(Shard):
                 raise DataError(f"it has task_index {index}, which the table of tasks does not list. {MISMATCH_FIX}")
             texts.append(self.description.tasks[index].encode(errors="replace"))
         return object_array(texts)[of_row]
-
-    def _frame_numbers(
-        self, entry: EpisodeRow, camera: str, video: Video, timestamps: NDArray[Any] | None, count: int
-    ) -> NDArray[np.int64]:
-        """The frame of each row: the one at its timestamp, as in LeRobot, or else one frame a row."""
-        track = video.track
-        size = self.description.features[camera].shape[:2]
-        if track.size != size:
-            raise DataError(f"{video.path} is {track.size} pixels, where info.json says {size}. {MISMATCH_FIX}")
-        period = 1 / float(self.description.fps)
-        start = entry.fields.get(f"videos/{camera}/from_timestamp") or 0.0
-        stop = entry.fields.get(f"videos/{camera}/to_timestamp") or np.inf
-        first, end = track.seconds.searchsorted([start - period / 2, stop - period / 2])
-        seconds = start + (np.arange(count) * period if timestamps is None else timestamps.astype(np.float64))
-        frames = track.nearest(seconds)
-        on_time = np.abs(track.seconds[frames] - seconds) < period / 2
-        if (on_time & (first <= frames) & (frames < end)).all():
-            return frames
-        if end - first == count:
-            return np.arange(first, end)
-        raise DataError(
-            f"it has {count} rows, but {video.path} has {max(end - first, 0)} frames from {start:g} s to {stop:g} s. "
-            f"{MISMATCH_FIX}"
-        )
 
 
 def checksum(columns: Mapping[str, Any]) -> int:

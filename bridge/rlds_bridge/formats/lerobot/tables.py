@@ -45,8 +45,8 @@ def _array(feature: Feature, values: Any) -> pa.Array:
         return values
     if feature.dtype == "image":
         return pa.array([{"bytes": image, "path": None} for image in values], _IMAGE)
-    if feature.dtype == "string":
-        array = pa.array(np.asarray(values, object).ravel(), pa.string())
+    if feature.dtype in ("string", "binary"):
+        array = pa.array(np.asarray(values, object).ravel(), pa.type_for_alias(feature.dtype))
     else:
         array = _numbers(values.ravel())
     if feature.shape == (1,):
