@@ -137,8 +137,10 @@ class LeRobotSamples:
         return ImageOutput(camera.name, pixel_format, (channels, height, width), fields)
 
     def _texts(self, feature: Feature, episodes: IntArray, steps: IntArray) -> NDArray[np.object_]:
-        """Strings, or the structured values that the index holds as JSON."""
+        """Strings, binary values, or the structured values that the index holds as JSON."""
         stored = self._index.texts(feature.name, episodes, steps)
+        if feature.dtype == "binary":  # `bytes` in a batch are taken for text
+            return object_array(list(map(bytearray, stored.ravel().tolist()))).reshape(stored.shape)
         texts = [data.decode(errors="replace") for data in stored.ravel().tolist()]
         return object_array(texts if feature.dtype == "string" else list(map(json.loads, texts))).reshape(stored.shape)
 

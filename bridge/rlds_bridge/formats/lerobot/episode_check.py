@@ -96,9 +96,8 @@ class EpisodeCheck:
         key = self._description.missing_pointer(entry)
         if key is None:
             return entry  # the template is at fault, which naming the file tells
-        return entry._replace(
-            data_file="meta/info.json", fault=f"meta/episodes has no {key} for it, and no file has its rows"
-        )
+        fault = f"meta/episodes has no {key} for it, and no file has its rows"
+        return entry._replace(data_file=self._any_file, fault=fault)
 
     def _complete_from_own_files(self) -> None:
         self._take_lengths([entry if entry.length else self._measured(entry) for entry in self.entries])

@@ -50,9 +50,9 @@ class Feature:
         if info.get("is_depth_map") or info.get("video.is_depth_map"):
             in_metres = info.get("depth_unit") == "m"
             return cls(name, dtype, (height, width, 1), depth_unit="m" if in_metres else "mm", entry=entry)
-        return cls(
-            name, dtype, (height, width, 3 if dtype == "video" or not 1 <= channels <= 4 else channels), entry=entry
-        )
+        if dtype == "video" or not 1 <= channels <= 4:
+            channels = 3
+        return cls(name, dtype, (height, width, channels), entry=entry)
 
     def with_entry(self, **changes: object) -> "Feature":
         """The feature that its entry of info.json would describe after these changes."""

@@ -123,6 +123,5 @@ def _reshaped(camera: Feature, shape: tuple[int, ...], entry: Mapping[str, Any])
 def _depth_entry(camera: Feature, depth: Mapping[str, Any]) -> dict[str, Any]:
     """The camera's entry, with `depth` in place of all that it says of depth."""
     entry = {key: value for key, value in (camera.entry or {}).items() if key != "video_info"}
-    return entry | {
-        "info": {key: value for key, value in camera.video_info.items() if key not in _DEPTH_KEYS} | {**depth}
-    }
+    info = {key: value for key, value in camera.video_info.items() if key not in _DEPTH_KEYS}
+    return entry | {"info": {**info, **depth}}
