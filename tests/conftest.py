@@ -5,6 +5,11 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# A mistyped "data/nope" is looked up on the Hub, and the cloud clients look for a metadata server. Neither may get out.
+NOWHERE = "127.0.0.1:1"
+os.environ.update(HF_ENDPOINT=f"http://{NOWHERE}", HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_IMPLICIT_TOKEN="1")
+os.environ.update(GCE_METADATA_HOST=NOWHERE, GCE_METADATA_ROOT=NOWHERE, GCE_METADATA_IP=NOWHERE, NO_GCE_CHECK="true")
+os.environ.update(AWS_EC2_METADATA_DISABLED="true")
 if not (shutil.which("nvidia-smi") or os.path.exists("/dev/nvidiactl")):
     os.environ.setdefault("TRITON_INTERPRET", "1")  # here, since Triton reads it on import, and torch may import it
 settings.register_profile(

@@ -13,7 +13,7 @@ from rlds_bridge.core.errors import DataChangedError
 from rlds_bridge.formats.episodes import EpisodeSequence
 from rlds_bridge.formats.registry import open_checked
 from rlds_bridge.review.checks import check_episode
-from rlds_bridge.storage import remote
+from rlds_bridge.storage import clients
 from support.lerobot_sets import make
 
 
@@ -35,7 +35,7 @@ def store(request, tmp_path_factory):
         return
     if not has_rclone():
         pytest.skip("rclone 1.65 or later, the server, is not on the PATH")
-    remote._store.cache_clear()
+    clients._client.cache_clear()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RCLONE_DIR_CACHE_TIME", "0s")  # the server itself must see the change
         with serving(bucket.parent, request.param) as server:
@@ -81,7 +81,12 @@ def test_with_offsets_and_rows_cached(dataset, skip_bad):
     episodes = rb.open_dataset(url, skip_bad=skip_bad)
     frames = front(episodes[2])
     replace()
-    for read in (lambda: episodes[2], lambda: episodes[0], lambda: np.asarray(frames), lambda: frames[8]):
+    # Rows that were fetched from a store are still given, which takes no request. Nothing new is mixed with them.
+    is_local = "://" not in url
+    for number in (2, 0):
+        with refused():
+            episodes[number] if is_local else np.asarray(front(episodes[number]))
+    for read in (lambda: np.asarray(frames), lambda: frames[8]):
         with refused():
             read()
     assert len(rb.open_dataset(url)[2]) == 1

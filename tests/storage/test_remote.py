@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 import rlds_bridge as rb
 from object_store import has_rclone, serving
 from rlds_bridge.cli import main
-from rlds_bridge.storage import remote
+from rlds_bridge.storage import clients, retries
 from support.lerobot_sets import make, tree_bytes
 from support.toy_data import assert_same, episode, head, ids, write
 
@@ -48,14 +48,14 @@ def local(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def servers(local):
-    remote._store.cache_clear()
+    clients._client.cache_clear()
     with serving(local.parent) as s3, serving(local.parent, "http") as web:
         yield {"s3://bucket": s3, f"{web.url}/bucket": web}
 
 
 @pytest.fixture
 def s3(servers, own_cache, monkeypatch):
-    monkeypatch.setattr(remote, "_FIRST_PAUSE", 0.002)
+    monkeypatch.setattr(retries, "_FIRST_PAUSE", 0.002)
     for proxy in servers.values():
         proxy.delay = proxy.faults = proxy.bytes = proxy.injected = 0
     return servers["s3://bucket"]
@@ -168,7 +168,7 @@ def test_mistakes_and_outages(servers, s3, monkeypatch):
         rb.merge(["s3://bucket/toy"], "s3://bucket/out")
     url, web = list(servers.items())[1]
     dataset, web.faults = rb.open_dataset(f"{url}/toy"), 1
-    monkeypatch.setattr(remote, "_ATTEMPTS", 3)
+    monkeypatch.setattr(retries, "_ATTEMPTS", 3)
     with pytest.raises(rb.BridgeError, match="cannot be reached after 3 tries") as caught:
         dataset[0]
     assert not isinstance(caught.value, rb.DataError)  # or skip_bad would drop the episode

@@ -11,7 +11,7 @@ from rlds_bridge.formats.reader import DatasetReader, ReadOptions
 from rlds_bridge.formats.rlds.reader import newest_version
 from rlds_bridge.formats.vocabulary import Translation
 from rlds_bridge.formats.writer import Encoder
-from rlds_bridge.storage.files import Location, PathLike, location, subfolders
+from rlds_bridge.storage.files import Location, PathLike, location, subfolders, why_not_on_hub, with_witness
 
 _SEARCH_DEPTH = 3
 
@@ -139,8 +139,9 @@ def translate(reader: DatasetReader) -> Translation:
 
 def _find(folder: Location) -> tuple[Location, Format] | None:
     for format in FORMATS.values():
-        if (folder / format.marker).exists():
-            return folder, format
+        marker = folder / format.marker
+        if marker.exists():
+            return with_witness(folder, marker), format
     version = newest_version(folder)
     return None if version is None else _find(version)
 
@@ -151,11 +152,12 @@ def _why_not(folder: Location) -> DataError:
         names = ", ".join(map(str, children[:100]))
         return DataError(f"{folder} is not a dataset, but holds some. Name one of: {names}.")
     nearby = [path.name for path in subfolders(folder.parent)]
-    if folder.name in nearby:
+    if folder.name in nearby or folder.parent == folder:
         return DataError(
             f"{folder} is not a dataset: it has no {markers}, and no version folder. Give the folder that has one, "
             "or if a recorder was killed here, run `rlds-logger recover`."
         )
     if folder.exists():
         return DataError(f"{folder} is a file. Give the dataset's folder, which has {markers}.")
-    return NoSuchFolder(f"{folder} is not a folder. {did_you_mean(folder.name, nearby)}".strip(), listing(nearby[:200]))
+    fault = f"{folder} is not a folder. {did_you_mean(folder.name, nearby)}".strip()
+    return NoSuchFolder(fault, f"{listing(nearby[:200])} {why_not_on_hub(folder)}".strip())

@@ -1,5 +1,6 @@
 """Indexes kept beside their data, so that other machines need not read all of it."""
 
+import contextlib
 import functools
 import hashlib
 import math
@@ -22,9 +23,11 @@ from rlds_bridge.index.fingerprint import fingerprint
 from rlds_bridge.index.layout import FILES, MANIFEST, VERSION
 from rlds_bridge.index.shard_index import wanted_records
 from rlds_bridge.index.table import Index
+from rlds_bridge.storage import hub
 from rlds_bridge.storage.cache import digest
-from rlds_bridge.storage.files import Location, location, read_json, read_ranges, size_of, subfolders
+from rlds_bridge.storage.files import Location, local_path, read_json, read_ranges, size_of, subfolders
 from rlds_bridge.storage.remote import CONNECTIONS, Remote
+from rlds_bridge.storage.retries import AccessRefused
 from rlds_bridge.storage.writing import atomic_write, blocks, write_json
 
 _FOLDER = "rlds_bridge_index"
@@ -59,9 +62,10 @@ def download(cache: IndexCache, reader: DatasetReader, columns: Columns, policy:
     """The published index of this data and these columns, copied into the cache and checked. None if there is none."""
     source = _published_path(reader, columns, policy)
     if not (source / MANIFEST).exists():
-        if subfolders(source.parent):
-            message = f"No index in {source.parent} is for this data, recipe and release, so one is built."
-            print(printable(message), file=sys.stderr)
+        with contextlib.suppress(AccessRefused):  # a store need not let its folders be listed
+            if subfolders(source.parent):
+                message = f"No index in {source.parent} is for this data, recipe and release, so one is built."
+                print(printable(message), file=sys.stderr)
         return None
     if cache.has_outdated():
         warn(
@@ -86,6 +90,14 @@ def download(cache: IndexCache, reader: DatasetReader, columns: Columns, policy:
     return index
 
 
+def _folder(reader: DatasetReader) -> Location:
+    """Where a dataset's indexes are published. On the Hub that is a branch, and not the commit that is read."""
+    if elsewhere := os.environ.get("RLDS_BRIDGE_INDEXES"):
+        return Remote(elsewhere.rstrip("/")) if "://" in elsewhere.removeprefix("file://") else local_path(elsewhere)
+    folder = reader.path / _FOLDER
+    return Remote(hub.unpin(folder.url)) if isinstance(folder, Remote) else folder
+
+
 def _published_path(reader: DatasetReader, columns: Columns, policy: BadDataPolicy) -> Location:
     """Named for the columns and the data, by nothing that differs between machines or between copies."""
     wanted = [(shard, wanted_records(shard, policy)) for shard in reader.shards if shard.count]
@@ -103,11 +115,6 @@ def _published_path(reader: DatasetReader, columns: Columns, policy: BadDataPoli
         list(in_order(_tail_digest, sampled, CONNECTIONS)),
     ]
     return _folder(reader) / digest(key)
-
-
-def _folder(reader: DatasetReader) -> Location:
-    elsewhere = os.environ.get("RLDS_BRIDGE_INDEXES")
-    return location(elsewhere) if elsewhere else reader.path / _FOLDER
 
 
 def _checksums(folder: Path) -> dict[str, int]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from rlds_bridge.core.errors import ConfigError, DataError
+from rlds_bridge.storage import hub
 from rlds_bridge.storage.remote import FileStatus, Remote
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -19,26 +20,46 @@ _LFS_POINTER = b"version https://git-lfs."
 
 
 def location(path: PathLike | Remote) -> Location:
-    """A user's path as an absolute `Path`, or their URL as a `Remote`."""
-    text = path.url if isinstance(path, Remote) else os.fspath(path)
-    text = text.removeprefix("file://")
+    """A user's path as an absolute `Path`, or their URL as a `Remote`.
+
+    A string such as "lerobot/pusht" is a dataset on the Hub if there is no such local path. A dataset on the Hub is
+    pinned to a commit.
+    """
+    if isinstance(path, Remote):
+        return path.refreshed()
+    text = os.fspath(path).removeprefix("file://")
     if "://" in text:
-        return Remote(text.rstrip("/"))
-    return Path(os.path.expanduser(text)).absolute()
+        return Remote(hub.pin(text.rstrip("/")))
+    may_be_hub_id = path == text and not os.path.lexists("/".join(text.split("/")[:2]))
+    if may_be_hub_id and (url := hub.find(text)):
+        return Remote(url)
+    return local_path(text)
 
 
 def local_path(path: PathLike) -> Path:
     """`location` for what cannot be remote."""
-    found = location(path)
-    if isinstance(found, Remote):
+    text = str(path) if isinstance(path, Remote) else os.fspath(path).removeprefix("file://")
+    if "://" in text:
         raise ConfigError(f"{path} is a URL, and this needs a local path. Use one, and copy the files after.")
-    return found
+    return Path(os.path.expanduser(text)).absolute()
+
+
+def why_not_on_hub(path: Location) -> str:
+    """A sentence on why `location` took a missing path for a local one. Empty if it could be nothing else."""
+    if isinstance(path, Remote) or not path.is_relative_to(Path.cwd()):
+        return ""
+    return hub.why_not_found(path.relative_to(Path.cwd()).as_posix())
+
+
+def with_witness(folder: Location, file: Location) -> Location:
+    """The folder, whose missing files are told from an outage by asking for `file`, which is known to be there."""
+    return Remote(folder.url, file) if isinstance(folder, Remote) and isinstance(file, Remote) else folder
 
 
 def status(path: Location, *, fresh: bool = False) -> FileStatus | None:
     """A file's size and version, or None if there is none. A store is asked only once, unless `fresh`."""
     if isinstance(path, Remote):
-        return Remote(path.url).status() if fresh else path.status()
+        return path.refreshed().status() if fresh else path.status()
     try:
         found = path.stat()
     except (FileNotFoundError, NotADirectoryError):

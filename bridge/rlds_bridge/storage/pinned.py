@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from rlds_bridge.core.errors import DataChangedError, DataError
 from rlds_bridge.core.frames import ByteRange
 from rlds_bridge.storage.files import Location, read_ranges, refuse_lfs_pointer, status
-from rlds_bridge.storage.remote import FileStatus
+from rlds_bridge.storage.remote import FileStatus, Remote
 
 _LONGEST_LFS_POINTER = 1024
 
@@ -63,6 +63,9 @@ class PinnedFile:
         return str(self.path)
 
     def _compare(self, pinned: FileStatus | None) -> None:
+        if isinstance(self.path, Remote):
+            self.path.check_unchanged()  # no request: it holds each answer to the version that it first saw
+            return
         current = status(self.path, fresh=True)
         if current != pinned:
             change = "changed or replaced" if current else "removed"

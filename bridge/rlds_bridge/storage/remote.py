@@ -1,32 +1,26 @@
-"""Files in object stores and on web servers, through fsspec, with retries."""
+"""Files in object stores and on web servers. Every answer is checked, since an outage can look like data."""
 
 import bisect
-import datetime
-import functools
 import io
-import itertools
 import os
-import random
 import sys
-import time
 import urllib.parse
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from http import HTTPStatus
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from rlds_bridge.core.errors import BridgeError, ConfigError
+from rlds_bridge.core.errors import BridgeError, DataChangedError
+from rlds_bridge.storage import hub
+from rlds_bridge.storage.clients import EXTRAS, Answer, Client, Entry, client_for, version_text
+from rlds_bridge.storage.remote_file import RemoteFile
+from rlds_bridge.storage.retries import AccessRefused, BadAnswer, http_status, refusal, with_retries
 
+_T = TypeVar("_T")
 CONNECTIONS = 16
-_ATTEMPTS = 10
-_FIRST_PAUSE = 0.1
-_LONGEST_PAUSE = 20.0  # about a minute in all
-_PATIENCE = 300  # seconds; the stores' libraries retry too, and wait long for a server that says nothing
-_EXTRAS = {"s3": "s3", "gs": "gcs", "gcs": "gcs", "hf": "hf", "http": "http", "https": "http"}
 _VERSION_KEYS = ("ETag", "etag", "generation", "blob_id", "Last-Modified", "LastModified", "mtime")
 _LARGEST_GAP = 1 << 16  # ranges this close are fetched as one
-_BUGS = (TypeError, AttributeError, NameError)  # no second try can help
 
 
 class FileStatus(NamedTuple):
@@ -46,29 +40,37 @@ class Remote:
     """
 
     url: str
-    _known: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
-    """What the store first said of it, in fsspec's terms. Empty until then."""
+    witness: "Remote | None" = field(default=None, compare=False, repr=False)
+    """A file that the store is known to have. That another is missing is believed only while this one is not."""
+    _known: Entry = field(default_factory=dict, compare=False, repr=False)
+    """What the store first said of it. Empty until then."""
 
     def __str__(self) -> str:
         return self.url
 
     def __truediv__(self, name: str) -> "Remote":
-        return Remote(f"{self.url}/{urllib.parse.quote(name) if self._is_web else name}")
+        return Remote(f"{self.url}/{urllib.parse.quote(name) if self._is_web else name}", self.witness)
 
     @property
     def name(self) -> str:
-        return self.url.rpartition("/")[2]
+        return hub.repository_name(self.url) or self.url.rpartition("/")[2]
 
     @property
     def parent(self) -> "Remote":
-        return Remote(self.url.rpartition("/")[0]) if self.url.count("/") > 2 else self
+        if self.url.count("/") <= 2 or hub.repository_name(self.url):
+            return self
+        return Remote(self.url.rpartition("/")[0], self.witness)
 
     def resolve(self) -> "Remote":
         return self
 
+    def refreshed(self) -> "Remote":
+        """The same URL, about which the store will be asked again."""
+        return Remote(self.url, self.witness)
+
     def exists(self) -> bool:
-        """Whether it is a file."""
-        return self.status() is not None
+        """Whether it is a file. A store that may not be listed refuses to tell a missing file from a forbidden one."""
+        return self._entry()["type"] == "file"
 
     def is_dir(self) -> bool:
         return self._entry()["type"] == "directory"
@@ -76,19 +78,14 @@ class Remote:
     def status(self) -> FileStatus | None:
         """Its size and version when the store was first asked, or None if it was no file."""
         entry = self._entry()
-        if entry["type"] != "file":
-            return None
-        versions = (_version_text(entry.get(key)) for key in _VERSION_KEYS)
-        return FileStatus(int(entry.get("size") or 0), next(filter(None, versions), ""))
+        if entry["type"] == "refused":
+            raise AccessRefused(entry["reason"])
+        return _status(entry)
 
     def iterdir(self) -> list["Remote"]:
         """Its children, which know what the listing said of them. Empty on a web server that has no index pages."""
-        try:
-            entries = self._call(lambda store: store.ls(f"{self.url}/" if self._is_web else self.url, detail=True))
-        except (FileNotFoundError, NotADirectoryError):
-            return []
         children = {}
-        for entry in entries:
+        for entry in self._confirmed(self._list, lambda entries: not entries):
             name = entry["name"].rstrip("/").rpartition("/")[2]
             child = self / (urllib.parse.unquote(name) if self._is_web else name)
             if entry["type"] == "directory" or not self._is_web:  # an index page tells no sizes
@@ -98,23 +95,30 @@ class Remote:
 
     def open(self, mode: Literal["rb"]) -> io.RawIOBase:
         """A file object, for libraries that want to seek and read."""
-        return _RemoteFile(self)
+        found = self.status()
+        return RemoteFile(self.read, found.size if found else 0, (self.url, found))
 
     def read_bytes(self) -> bytes:
-        return self._call(lambda store: store.cat_file(self.url))
+        """The whole file as it is now."""
+        answer = self._confirmed(self._read_whole, lambda answer: not (answer and _is_plausible(answer)))
+        if answer is None:
+            raise FileNotFoundError(self.url)
+        return answer.data
 
     def read(self, offset: int, size: int) -> bytes:
-        """One range, in one request. It is short if the file ends first."""
+        """One range of the version that `status` gives, in one request. It is short if the file ends first.
+
+        Raises `DataChangedError` if the store no longer has that version.
+        """
         if not size:
             return b""
-        options = {"cache_type": "none"} if self.url.startswith("hf://") else {}  # it would read 5 MB ahead
-        try:
-            data = self._call(lambda store: store.cat_file(self.url, start=offset, end=offset + size, **options))
-        except _PastTheEnd:
+        pinned = self.status()
+        if pinned is None:
+            raise FileNotFoundError(self.url)
+        span = range(offset, min(offset + size, pinned.size))
+        if offset < 0 or not span:
             return b""
-        if len(data) > size:
-            raise BridgeError(f"The server of {self} does not serve byte ranges. Download the dataset first.")
-        return data
+        return self._call(lambda client: self._read_checked(client, span, pinned))
 
     def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
         """The bytes at each (offset, size), with one request for those that lie close together."""
@@ -135,83 +139,113 @@ class Remote:
 
         return [cut(offset, size) if size else b"" for offset, size in ranges]
 
+    def check_unchanged(self) -> None:
+        """Raise `DataChangedError` if the latest read found that the store no longer has the version of `status`."""
+        if change := self._known.get("change"):
+            raise DataChangedError(f"{self} was {change} while in use. Restore it, or open the dataset again.")
+
     def upload(self, path: "os.PathLike[str]") -> None:
         """Copy a local file here."""
-        self._call(lambda store: store.put_file(os.fspath(path), self.url))
+        self._call(lambda client: client.upload(os.fspath(path), self.url))
 
     @property
     def _is_web(self) -> bool:
         return self.url.startswith(("http://", "https://"))
 
-    def _entry(self) -> dict[str, Any]:
+    def _call(self, request: Callable[[Client], _T]) -> _T:
+        return with_retries(self.url, lambda: request(client_for(self.url)))
+
+    def _entry(self) -> Entry:
         if not self._known:
-            try:
-                self._known.update(self._call(lambda store: store.info(self.url)))
-            except FileNotFoundError:
-                self._known.update(type="missing")
+            self._known.update(self._confirmed(self._info, lambda entry: not _is_versioned_file(entry)))
         return self._known
 
-    def _call(self, request: Callable[[Any], Any]) -> Any:
-        """The result of a request to the store's file system, tried again for as long as that may help."""
-        store = _store(self.url.partition("://")[0], os.getpid())
-        deadline = time.monotonic() + _PATIENCE
-        for attempt in itertools.count():
-            try:
-                return request(store)
-            except Exception as error:  # each store's library has errors of its own
-                fault = error.__cause__ if self._is_web and error.__cause__ else error
-                if isinstance(fault, _BUGS):
-                    raise fault from None
-                code = _http_status(fault)
-                if code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-                    raise _PastTheEnd from error
-                if isinstance(fault, FileNotFoundError | NotADirectoryError) or code == 404:
-                    raise
-                if isinstance(fault, PermissionError) or code in (401, 403) or "Credential" in type(fault).__name__:
-                    raise ConfigError(
-                        f"Access to {self} is refused ({fault}). Set up the store's credentials, or for a public "
-                        "bucket FSSPEC_S3_ANON=true or FSSPEC_GS_TOKEN=anon."
-                    ) from error
-                if attempt + 1 >= _ATTEMPTS or time.monotonic() > deadline or isinstance(fault, NotImplementedError):
-                    raise BridgeError(
-                        f"{self} cannot be reached after {attempt + 1} tries ({fault!r}). Check the address and "
-                        "the network, and run again."
-                    ) from error
-            time.sleep(min(_FIRST_PAUSE * 2**attempt, _LONGEST_PAUSE) * _jitter.uniform(0.5, 1.5))
+    def _confirmed(self, request: Callable[[Client], _T], is_doubtful: Callable[[_T], bool]) -> _T:
+        """The result of a request. One that an outage could have caused must come again once the witness is seen."""
 
+        def attempt(client: Client) -> _T:
+            result = request(client)
+            if self.witness is None or not is_doubtful(result):
+                return result
+            self._check_witness(client)
+            again = request(client)
+            if again != result and is_doubtful(again):
+                self._check_witness(client)
+            return again
 
-_jitter = random.SystemRandom()  # the user's generator stays as they seeded it
+        return self._call(attempt)
 
+    def _check_witness(self, client: Client) -> None:
+        """Raise unless the store gives a file that it is known to have."""
+        if self.witness is None:
+            raise BadAnswer("the file was there before, and now the server gives something else")
+        entry = self.witness._info(client)
+        if entry["type"] == "refused":
+            raise AccessRefused(entry["reason"])
+        if _status(entry) != self.witness.status() and not _is_versioned_file(entry):
+            raise BadAnswer(f"the server no longer gives {self.witness}, so it is failing or the dataset was removed")
 
-class _PastTheEnd(Exception):
-    """A range starts beyond the end of its file."""
+    def _info(self, client: Client) -> Entry:
+        try:
+            return client.info(self.url)
+        except FileNotFoundError:
+            return {"type": "missing"}
+        except Exception as error:  # each store's library has errors of its own
+            if http_status(error) != HTTPStatus.FORBIDDEN or self.url.startswith("hf://"):
+                raise
+            return {"type": "refused", "reason": str(refusal(self.url, error))}
 
+    def _list(self, client: Client) -> list[Entry]:
+        try:
+            return client.list_folder(self.url)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
 
-class _RemoteFile(io.RawIOBase):
-    """A `Remote` opened for reading. Each read is one request."""
+    def _read_whole(self, client: Client) -> Answer | None:
+        try:
+            return client.read(self.url, None)
+        except FileNotFoundError:
+            return None
 
-    def __init__(self, path: Remote) -> None:
-        found = path.status()
-        self._path = path
-        self._size = found.size if found else 0
-        self._position = 0
+    def _read_checked(self, client: Client, span: range, pinned: FileStatus) -> bytes:
+        try:
+            answer = client.read(self.url, span)
+        except Exception as error:
+            if isinstance(error, FileNotFoundError) or http_status(error) == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                self._check_version(client, pinned)
+                raise BadAnswer("the server has the file, and does not give its bytes") from error
+            raise
+        fits = len(answer.data) == len(span) and answer.file_size in (None, pinned.size)
+        if not (fits and self._is_vouched_for(answer, pinned)):
+            self._check_version(client, pinned)
+            if len(span) < len(answer.data) == pinned.size and not answer.is_page:
+                raise BridgeError(f"The server of {self} does not serve byte ranges. Download the dataset first.")
+            if not fits or (answer.is_page and answer.file_size is None):
+                raise BadAnswer(f"expected {len(span)} bytes of the file, found {len(answer.data)} of something else")
+        self._known.pop("change", None)  # it was restored
+        return answer.data
 
-    def readable(self) -> bool:
-        return True
+    def _is_vouched_for(self, answer: Answer, pinned: FileStatus) -> bool:
+        """Whether an answer itself shows that it is of the pinned version, which saves asking."""
+        if hub.is_pinned(self.url):
+            return answer.file_size is not None or not answer.is_page
+        return not answer.versions.isdisjoint([pinned.version, version_text(self._known.get("generation"))])
 
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}
-        self._position = origins[whence] + offset
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        left = max(0, self._size - self._position)
-        data = self._path.read(self._position, left if size < 0 else min(size, left))
-        self._position += len(data)
-        return data
+    def _check_version(self, client: Client, pinned: FileStatus) -> None:
+        """Raise unless the store still has the pinned version."""
+        entry = self._info(client)
+        if _status(entry) == pinned:
+            return
+        if not _is_versioned_file(entry):
+            self._check_witness(client)
+            entry = self._info(client)
+            if _status(entry) == pinned:
+                raise BadAnswer("the server failed for a moment")
+        if entry["type"] == "refused":
+            raise AccessRefused(entry["reason"])
+        change = "changed or replaced" if _status(entry) else "removed"
+        self._known["change"] = change
+        self.check_unchanged()
 
 
 def prefetch_stats(paths: Iterable[object]) -> None:
@@ -221,15 +255,15 @@ def prefetch_stats(paths: Iterable[object]) -> None:
         return
     with ThreadPoolExecutor(CONNECTIONS) as pool:
         parents = {path.parent for path in unknown if not path._is_web}
-        listed = {child: child._known for children in pool.map(Remote.iterdir, parents) for child in children}
+        listed = {child: child._known for children in pool.map(_listable_children, parents) for child in children}
         for path in unknown:
             path._known.update(listed.get(path, {}))
-        list(pool.map(Remote.status, unknown))
+        list(pool.map(Remote.exists, unknown))
 
 
 def is_open_to_all(path: object) -> bool:
     """Whether another process can read this path. A store such as `memory://` exists only in this one."""
-    return not isinstance(path, Remote) or path.url.partition("://")[0] in _EXTRAS
+    return not isinstance(path, Remote) or path.url.partition("://")[0] in EXTRAS
 
 
 def current_settings() -> dict[str, Any]:
@@ -245,28 +279,26 @@ def apply_settings(settings: dict[str, Any]) -> None:
         fsspec.config.conf.update(settings)
 
 
-def _version_text(value: object) -> str:
-    """The same text from a listing and from a header, which differ in quotes and in fractions of a second."""
-    if isinstance(value, datetime.datetime):
-        return str(int(value.timestamp()))
-    return str(value or "").strip('"')
-
-
-def _http_status(error: BaseException) -> object:
-    """The HTTP status behind an error of aiohttp, gcsfs or s3fs."""
-    response = getattr(error.__cause__, "response", None)
-    if isinstance(response, dict):
-        return response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-    return getattr(error, "status", None) or getattr(error, "code", None)
-
-
-@functools.cache
-def _store(protocol: str, process: int) -> Any:
-    """The fsspec file system of a protocol. There is one for each process, since connections do not survive a fork."""
-    import fsspec
-
+def _listable_children(folder: Remote) -> list[Remote]:
     try:
-        return fsspec.filesystem(protocol, skip_instance_cache=True, use_listings_cache=False)
-    except (ImportError, ValueError) as error:
-        fix = f'Install rlds-bridge with the extra "{_EXTRAS[protocol]}".' if protocol in _EXTRAS else "Check it."
-        raise ConfigError(f"{protocol}:// cannot be read ({error}). {fix}") from None
+        return folder.iterdir()
+    except AccessRefused:
+        return []
+
+
+def _status(entry: Entry) -> FileStatus | None:
+    if entry["type"] != "file":
+        return None
+    versions = (version_text(entry.get(key)) for key in _VERSION_KEYS)
+    return FileStatus(int(entry.get("size") or 0), next(filter(None, versions), ""))
+
+
+def _is_versioned_file(entry: Entry) -> bool:
+    """Whether an entry is more than an error page or a proxy's excuse could give."""
+    found = _status(entry)
+    return bool(found and found.version) and "text/html" not in str(entry.get("mimetype") or entry.get("ContentType"))
+
+
+def _is_plausible(answer: Answer) -> bool:
+    """Whether a whole file is more than an error page could give."""
+    return bool(answer.versions) and not answer.is_page

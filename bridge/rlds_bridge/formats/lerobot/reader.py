@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from rlds_bridge.core.errors import DataError
+from rlds_bridge.core.errors import BridgeError, DataError
 from rlds_bridge.core.schema import Schema, TextSpec
 from rlds_bridge.core.tree import nested
 from rlds_bridge.formats.lerobot.features import plain_rate
@@ -44,7 +44,7 @@ def open_reader(root: Location, options: ReadOptions) -> LeRobotReader:
     """The dataset in this folder."""
     try:
         return _open(root, options)
-    except DataError:
+    except BridgeError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, StopIteration) as error:
         raise DataError(f"{root / 'meta'} does not describe a LeRobot dataset ({error!r}). Restore it.") from None
