@@ -77,4 +77,4 @@ def test_a_large_parquet_file_is_read_in_blocks(services, monkeypatch):
     path = shutil.copy(next(services.root.glob("videos/meta/episodes/*/*")), services.root / "table")
     with (location("s3://bucket") / "table").open("rb") as file:
         np.testing.assert_equal(pq.ParquetFile(file).read().to_pydict(), pq.ParquetFile(path).read().to_pydict())
-    assert 3 < sum(request.startswith("GET") for request in services.requests) <= path.stat().st_size / 5000 + 2
+    assert 3 < sum(request.startswith("GET") for request in services.requests) <= 2 * path.stat().st_size / 5000

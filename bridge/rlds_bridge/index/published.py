@@ -55,7 +55,10 @@ def publish(index: Index, reader: DatasetReader, columns: Columns, policy: BadDa
 
 def exists(reader: DatasetReader, columns: Columns, policy: BadDataPolicy) -> bool:
     """Whether `download` would find an index. No shard is looked at unless some index is published."""
-    return bool(subfolders(_folder(reader))) and (_published_path(reader, columns, policy) / MANIFEST).exists()
+    with contextlib.suppress(AccessRefused):  # a store need not let its folders be listed
+        if not subfolders(_folder(reader)):
+            return False
+    return (_published_path(reader, columns, policy) / MANIFEST).exists()
 
 
 def download(cache: IndexCache, reader: DatasetReader, columns: Columns, policy: BadDataPolicy) -> Index | None:
