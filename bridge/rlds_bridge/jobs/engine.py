@@ -2,6 +2,7 @@
 
 from rlds_bridge.jobs.change import Planner
 from rlds_bridge.jobs.choose import choose_episodes
+from rlds_bridge.jobs.colour_order import with_colour_order
 from rlds_bridge.jobs.job import Job, Report
 from rlds_bridge.jobs.publish import publish
 from rlds_bridge.jobs.sources import open_sources
@@ -13,7 +14,7 @@ def run_job(job: Job, plan_changes: Planner) -> Report:
     """Make a new dataset. Nothing is written until the plan stands, and nothing shows until the dataset is whole."""
     sources = open_sources(job)
     units = choose_episodes(sources, job.selection)
-    plan = plan_changes(job, sources, units)
+    plan = with_colour_order(plan_changes(job, sources, units), job, sources)
     if job.dry_run:
         return Report(plan.mapping, plan.notes)
     with open_staging(job, sources, plan.family, plan.fingerprint) as staging:

@@ -18,6 +18,7 @@ from typing import Any
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.text import warn
 from rlds_bridge.formats import registry
+from rlds_bridge.formats.provenance import PROVENANCE
 from rlds_bridge.index.fingerprint import Fingerprint
 from rlds_bridge.jobs.job import Job
 from rlds_bridge.jobs.sources import JobSource
@@ -25,9 +26,7 @@ from rlds_bridge.storage.files import read_json
 from rlds_bridge.storage.locks import exclusive_lock
 from rlds_bridge.storage.writing import sync_folder, write_json
 
-PROVENANCE = "meta/rlds_bridge.json"
-"""The file in a new dataset that records how it was made."""
-_VERSION = 1  # of that file, and of conversion.json
+_VERSION = 1  # of the provenance, and of conversion.json
 _LINK_FILES = "link_files"  # in a link's provenance, all the files that it is made of
 _LOCK = "lock"
 _KEY_FILE = "conversion.json"

@@ -10,13 +10,14 @@ from tqdm import tqdm
 from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.parallel import in_order, run_units
 from rlds_bridge.formats.policy import SKIP_HINT, BadDataPolicy, Cause, Skipped
+from rlds_bridge.formats.provenance import PROVENANCE
 from rlds_bridge.formats.writer import Encoded
 from rlds_bridge.jobs import checkpoints
 from rlds_bridge.jobs.change import CopyEpisode, EncodeEpisode, Plan, Result
 from rlds_bridge.jobs.choose import Unit
 from rlds_bridge.jobs.job import Job, Report
 from rlds_bridge.jobs.sources import JobSource
-from rlds_bridge.jobs.staging import PROVENANCE, Staging
+from rlds_bridge.jobs.staging import Staging
 from rlds_bridge.storage.pinned import PinnedFile
 from rlds_bridge.storage.writing import atomic_write
 

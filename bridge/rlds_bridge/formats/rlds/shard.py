@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from rlds_bridge.core.errors import DataChangedError, DataError
 from rlds_bridge.core.schema import Schema
 from rlds_bridge.core.text import warn
+from rlds_bridge.formats.provenance import naming_partial_download
 from rlds_bridge.formats.reader import Shard, StoredEpisode
 from rlds_bridge.formats.rlds import tfrecord
 from rlds_bridge.formats.rlds.record import Record
@@ -21,7 +22,8 @@ class TFRecordShard(Shard):
 
     def check(self, records: Sequence[int] | None = None) -> None:
         if self.count:
-            self.file.check_present(f"{self.path} (records 0 to {self.count - 1})")
+            with naming_partial_download(self.path.parent):
+                self.file.check_present(f"{self.path} (records 0 to {self.count - 1})")
 
     def read(self, record: int, schema: Schema) -> StoredEpisode:
         if not self._spans:
@@ -31,6 +33,9 @@ class TFRecordShard(Shard):
             return StoredEpisode(stored.episode(schema), stored.checksum, functools.partial(stored.locate, schema))
         except DataChangedError:
             raise
+        except tfrecord.Truncated as error:
+            with naming_partial_download(self.path.parent):
+                raise DataError(f"{self.where(record)}: {error}. Download or restore the file again.") from None
         except DataError as error:
             raise DataError(f"{self.where(record)}: {error}. Download or restore the file again.") from None
 
@@ -55,9 +60,11 @@ class TFRecordShard(Shard):
         for walked in range(len(self._spans), number + 1):
             position = self._spans[walked - 1].end if walked else 0
             if position >= self.file.size:
-                raise DataError(f"the file is truncated: dataset_info.json lists {self.count} records, found {walked}")
+                raise tfrecord.Truncated(
+                    f"the file is truncated: dataset_info.json lists {self.count} records, found {walked}"
+                )
             try:
                 self._spans[walked] = tfrecord.span_at(self.path, position, self.file.size)
             except DataError as error:
-                raise DataError(f"at record {walked}, {error}") from None
+                raise type(error)(f"at record {walked}, {error}") from None
         return self._spans[number]
