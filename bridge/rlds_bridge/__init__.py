@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     )
     from rlds_bridge.images.resize import resize_image
     from rlds_bridge.jobs.convert import convert
+    from rlds_bridge.jobs.download.run import download
     from rlds_bridge.jobs.link import link
     from rlds_bridge.jobs.merge import merge
     from rlds_bridge.pipeline.camera import Camera
@@ -87,6 +88,7 @@ __all__ = [
     "TorchRLDSDataset",
     "contact_sheet",
     "convert",
+    "download",
     "droid_recipe",
     "link",
     "merge",
@@ -101,6 +103,7 @@ _LAZY_NAMES = {
     "images.augment": [name for name in __all__ if name.startswith("Random")],
     "images.resize": ["resize_image"],
     "jobs.convert": ["convert"],
+    "jobs.download.run": ["download"],
     "jobs.link": ["link"],
     "jobs.merge": ["merge"],
     "pipeline.camera": ["Camera"],

@@ -5,10 +5,13 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import google_crc32c
+import numpy as np
+from numpy.typing import NDArray
 
 from rlds_bridge.core import limits
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.storage.files import Location, read_ranges, size_of
+from rlds_bridge.storage.streaming import FileStream
 
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
@@ -51,15 +54,35 @@ def span_at(path: Location, position: int, total: int) -> Span:
     if total - position < _HEADER.size:
         raise Truncated(f"the file is truncated: it ends at byte {total}, inside the record's header")
     (header,) = read_ranges(path, [(position, _HEADER.size)])
+    span = Span(position + _HEADER.size, _payload_size(header, position))
+    if span.end > total:
+        raise Truncated(f"the file is truncated: expected at least {span.end} bytes, found {total}")
+    return span
+
+
+def stream_record(stream: FileStream) -> Iterator[bytes | NDArray[np.uint8]]:
+    """The next record, checked as it passes: its header, the pieces of its payload, and its footer."""
+    position = stream.position
+    header = stream.read(_HEADER.size)
+    size = _payload_size(header, position)
+    yield header
+    crc = 0
+    for piece in stream.pieces(size):
+        crc = google_crc32c.extend(crc, piece)
+        yield piece
+    footer = stream.read(_FOOTER.size)
+    if footer != _FOOTER.pack(_masked(crc)):
+        raise DataError(f"the record at byte {position} is corrupt (checksum mismatch)")
+    yield footer
+
+
+def _payload_size(header: bytes, position: int) -> int:
     size, crc = _HEADER.unpack(header)
     if crc != _masked(google_crc32c.value(header[:8])):
         raise DataError(f"the header at byte {position} is corrupt (its checksum does not match)")
     if size > limits.RECORD_BYTES:
         raise DataError(f"the record at byte {position} claims {size} bytes, past the limit of {limits.RECORD_BYTES}")
-    span = Span(position + _HEADER.size, size)
-    if span.end > total:
-        raise Truncated(f"the file is truncated: expected at least {span.end} bytes, found {total}")
-    return span
+    return size
 
 
 def read(path: Location, span: Span) -> tuple[bytes, int]:
