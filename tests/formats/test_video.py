@@ -1,5 +1,6 @@
 """Our MP4 tables, decoder and joiner, with FFmpeg's own demuxer and decoder as the oracle."""
 
+import shutil
 from fractions import Fraction
 
 import av
@@ -7,9 +8,13 @@ import numpy as np
 import pytest
 
 import rlds_bridge as rb
-from rlds_bridge.formats.mp4.joining import Clip, write_joined
+from rlds_bridge.formats.mp4.clips import Clip
+from rlds_bridge.formats.mp4.joining import write_joined
 from rlds_bridge.formats.mp4.video import Video
+from rlds_bridge.formats.mp4.seeking import is_spliced, unreachable_steps
+from support.lerobot_sets import rows_by_pointers
 from support.marked_frames import picture
+from support.published_video import CAMERA, OPEN_GOPS, cut_from_one_video, video_of
 
 ENCODERS = {
     "av1": ("libsvtav1", {"g": "2", "preset": "12"}),
@@ -74,3 +79,27 @@ def test_files_that_cannot_be_read_say_why(tmp_path):
     for name, words in {"cut": "truncated", "killed": "claims", "parts": "fragmented.*-c copy"}.items():
         with pytest.raises(rb.DataError, match=f"{name}.mp4 is not a whole MP4.*{words}"):
             Video(tmp_path / f"{name}.mp4").track  # noqa: B018
+
+
+@pytest.mark.parametrize("name", OPEN_GOPS)
+def test_open_gops_merge_into_files_that_play_through(name, tmp_path):
+    spans = [range(7), range(7, 23), range(37, 38), range(59, 76)]
+    source = cut_from_one_video(tmp_path / "cut", spans, OPEN_GOPS[name])
+    assert any(unreachable_steps(frames) for frames in cameras(source)) == ("no B-frames" not in name)
+    rb.merge([source, source], out := tmp_path / "out")
+    assert [row[CAMERA] for row in rows_by_pointers(out)] == [mark for span in spans for mark in span] * 2
+    assert not any(is_spliced(frames) or unreachable_steps(frames) for frames in cameras(out))
+
+
+def test_a_splice_is_found_and_a_merge_takes_it_apart(tmp_path):
+    root = cut_from_one_video(tmp_path / "cut", [range(40), range(40, 55)], OPEN_GOPS["hevc, no B-frames"])
+    video = Video(shutil.copy(video_of(root), tmp_path / "whole.mp4"))
+    clips = [Clip.of(video.path, video.track, 0, 40), Clip.of(video.path, video.track, 5, 15)]
+    write_joined(video_of(root), clips, Fraction(10))
+    assert [is_spliced(frames) for frames in cameras(root)] == [False, True]
+    rb.merge([root], tmp_path / "out")
+    assert [row[CAMERA] for row in rows_by_pointers(tmp_path / "out")] == [*range(40), *range(5, 20)]
+
+
+def cameras(root):
+    return [episode.steps["observation"]["images"]["front"] for episode in rb.open_dataset(root)]

@@ -21,7 +21,8 @@ from rlds_bridge.formats.lerobot.shard import ParquetShard
 from rlds_bridge.formats.lerobot.statistics import QUANTILES
 from rlds_bridge.formats.lerobot.stored_statistics import count_pixels, read_stored_statistics
 from rlds_bridge.formats.lerobot.writer import TOLERANCE, EncodedEpisode, FolderWriter
-from rlds_bridge.formats.mp4.joining import Clip
+from rlds_bridge.formats.mp4.clips import Clip
+from rlds_bridge.formats.mp4.seeking import is_spliced
 from rlds_bridge.formats.mp4.video import VideoFrames
 from rlds_bridge.formats.policy import Cause, Skipped
 from rlds_bridge.formats.reader import EpisodeRef
@@ -211,4 +212,4 @@ def _clip(frames: VideoFrames) -> Clip:
         raise DataError(
             f"its rows skip or repeat frames of {video.path}, which cannot then be copied. Convert it to RLDS and back."
         )
-    return Clip.of(video.path, video.track, int(frames.numbers[0]), len(frames))
+    return Clip.of(video.path, video.track, int(frames.numbers[0]), len(frames), is_spliced=is_spliced(frames))

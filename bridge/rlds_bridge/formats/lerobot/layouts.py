@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.formats.lerobot.rolling_files import DataFile, RollingFiles, VideoConcatenator, VideoFile, with_folder
 from rlds_bridge.formats.lerobot.tables import tasks_table
-from rlds_bridge.formats.mp4.joining import Clip
+from rlds_bridge.formats.mp4.clips import Clip
 from rlds_bridge.formats.writer import WriteOptions
 
 _EPISODES_PER_FILE = 1000  # rows of episode metadata held in memory
@@ -69,12 +69,10 @@ class V30:
             files = self._video_files[name]
             if files.current and not files.current.can_join(clip):
                 files.close()
-            file = files.file_for(clip.size)
-            first_frame = file.frames + clip.lead
+            first_frame = files.file_for(clip.size).append(clip)
             entry |= files.place(f"videos/{name}/")
             entry[f"videos/{name}/from_timestamp"] = float(first_frame / self._fps)
             entry[f"videos/{name}/to_timestamp"] = float((first_frame + len(rows)) / self._fps)
-            file.append(clip)
         entry |= {f"stats/{name}/{key}": value for name, table in statistics.items() for key, value in table.items()}
         if self._entry_type is None:
             self._entry_type = pa.struct({key: self._types.get(key, _type_of(value)) for key, value in entry.items()})

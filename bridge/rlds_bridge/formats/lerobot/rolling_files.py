@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rlds_bridge.core.errors import ConfigError
-from rlds_bridge.formats.mp4.joining import Clip, write_joined
+from rlds_bridge.formats.mp4.clips import Clip
+from rlds_bridge.formats.mp4.joining import write_joined
 
 _File = TypeVar("_File", "DataFile", "VideoFile")
 _MOST_FILES = 1000  # LeRobot orders files by name, which goes wrong at four digits
@@ -84,7 +85,7 @@ class VideoFile:
     """An MP4 of several episodes. Clips are only noted until it is closed, and then copied in the background."""
 
     def __init__(self, path: Path, concatenator: VideoConcatenator) -> None:
-        self.frames = 0
+        self._frames = 0
         self.size = 0
         self._path = path
         self._concatenator = concatenator
@@ -92,17 +93,26 @@ class VideoFile:
 
     def can_join(self, clip: Clip) -> bool:
         """Whether one decoder serves this clip and those that the file has."""
-        return self._clips[0].entry == clip.entry
+        last = self._clips[-1]
+        return last.entry == clip.entry and (clip.resets_decoder or clip.goes_on_from(last))
 
-    def append(self, clip: Clip) -> None:
+    def append(self, clip: Clip) -> int:
+        """Add a clip that it `can_join`, and give the number in this file of the first frame that was asked for."""
+        if self._clips and not clip.resets_decoder:
+            last = self._clips.pop()
+            self._frames -= len(last)
+            self.size -= last.size
+            clip = last.extended(clip)
         if isinstance(clip.source, bytes):  # a file's worth of these would be too much to hold
             with _spool(self._path).open("ab") as spool:
                 start = spool.tell()
                 spool.write(clip.source)
             clip = replace(clip, source=_spool(self._path), offsets=clip.offsets + start)
         self._clips.append(clip)
-        self.frames += len(clip)
+        first_frame = self._frames + clip.lead
+        self._frames += len(clip)
         self.size += clip.size
+        return first_frame
 
     def close(self) -> None:
         self._concatenator.write(self._path, self._clips)

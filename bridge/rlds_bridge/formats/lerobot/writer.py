@@ -24,7 +24,7 @@ from rlds_bridge.formats.lerobot.statistics import (
     as_json,
 )
 from rlds_bridge.formats.lerobot.tables import nested_type, rows_table
-from rlds_bridge.formats.mp4.joining import Clip
+from rlds_bridge.formats.mp4.clips import Clip
 from rlds_bridge.formats.mp4.track import read_track
 from rlds_bridge.formats.reader import EpisodeRef
 from rlds_bridge.formats.writer import WriteOptions

@@ -16,10 +16,16 @@ from numpy.typing import NDArray
 
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.formats.mp4.joining import describing
+from rlds_bridge.formats.mp4.rotation import split_rotation
 from rlds_bridge.formats.mp4.track import frame_size
 
+_PYAV_VERSION = int(av.__version__.partition(".")[0])
 # From version 17 on, PyAV converts colours in a thread per core, which every worker would do at once.
-ONE_THREAD: dict[str, Any] = {"threads": 1} if int(av.__version__.partition(".")[0]) >= 17 else {}
+ONE_THREAD: dict[str, Any] = {"threads": 1} if _PYAV_VERSION >= 17 else {}
+_BT709 = 1  # FFmpeg's numbers of colour matrices
+_BT601 = 5
+_TAKEN_FOR_BT601 = (0, 2, 5, 6)  # RGB, unspecified, and its two names
+_FULL_RANGE = 2
 _POOLED_PIXELS = 2**25  # in one frame of each kind of video: a hundred kinds at 640 by 480
 _LEAST_PIXELS = 2**16  # what a decoder costs however small its frames are
 _pools_lock = threading.Lock()
@@ -38,7 +44,31 @@ class _Decoder:
             for name in ("extradata", "width", "height", "color_range", "colorspace"):
                 setattr(self.context, name, getattr(described, name))
         self.context.thread_count = 1
-        self.converter = VideoReformatter()
+        self._quarter_turns = split_rotation(entry)[1].quarter_turns
+        self._grey_converter = VideoReformatter()
+        self._converters: dict[tuple[int, int], tuple[VideoReformatter, dict[str, Any]]] = {}
+
+    def pixels(self, frame: Any, pixel_format: str) -> NDArray[Any]:
+        """A decoded frame as its tags say that it looks."""
+        if pixel_format != "rgb24":
+            return self._grey_converter.reformat(frame, format=pixel_format, **ONE_THREAD).to_ndarray()
+        tags = (frame.colorspace, frame.color_range)
+        if tags not in self._converters:  # a converter keeps the last matrix that it was given
+            self._converters[tags] = (VideoReformatter(), _colour_options(*tags) | ONE_THREAD)
+        converter, options = self._converters[tags]
+        rgb = converter.reformat(frame, format=pixel_format, **options)
+        (plane,) = rgb.planes
+        # This view takes a third of the time of `to_ndarray`.
+        pixels: NDArray[Any] = np.ndarray((rgb.height, rgb.width, 3), np.uint8, plane, strides=(plane.line_size, 3, 1))
+        return np.ascontiguousarray(np.rot90(pixels, self._quarter_turns)) if self._quarter_turns else pixels
+
+
+def _colour_options(matrix: int, value_range: int) -> dict[str, Any]:
+    """What makes PyAV heed a frame's colour tags. Before version 17 it does so only if the result's are to differ."""
+    if _PYAV_VERSION >= 17 or (matrix in _TAKEN_FOR_BT601 and value_range != _FULL_RANGE):
+        return {}
+    other_matrix = _BT601 if matrix == _BT709 else _BT709  # which RGB makes no use of
+    return {"dst_colorspace": other_matrix, "src_color_range": value_range}
 
 
 def decode(
@@ -51,23 +81,12 @@ def decode(
             for frame in _frames(decoder.context, packets):
                 if frame.pts in left:
                     left.remove(frame.pts)
-                    yield (
-                        frame.pts,
-                        _pixels(decoder.converter.reformat(frame, format=pixel_format, **ONE_THREAD), pixel_format),
-                    )
+                    yield frame.pts, decoder.pixels(frame, pixel_format)
                 if not left:
                     return
     except av.FFmpegError as error:
         raise DataError(f"frame {min(left)} does not decode ({error.strerror})") from None
     raise DataError(f"frame {min(left)} does not decode")
-
-
-def _pixels(frame: Any, pixel_format: str) -> NDArray[Any]:
-    """A view of a converted frame. For RGB this takes a third of the time of `to_ndarray`."""
-    if pixel_format != "rgb24":
-        return frame.to_ndarray()
-    (plane,) = frame.planes
-    return np.ndarray((frame.height, frame.width, 3), np.uint8, plane, strides=(plane.line_size, 3, 1))
 
 
 def _frames(context: Any, packets: Iterable[tuple[int, bytes]]) -> Iterator[Any]:

@@ -7,74 +7,26 @@ Every time here is a whole number of frames, so no rounding builds up however lo
 import math
 import os
 import struct
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from fractions import Fraction
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rlds_bridge.formats.mp4.track import Track, box
-from rlds_bridge.storage.files import Readable
+from rlds_bridge.formats.mp4.clips import Clip
+from rlds_bridge.formats.mp4.rotation import Rotation, split_rotation
+from rlds_bridge.formats.mp4.track import box
 from rlds_bridge.storage.writing import copy_ranges, write_all
 
 _LEAST_TIMESCALE = 10_000  # LeRobot seeks to one tick before a frame
 _ONE = 1 << 16  # in 16.16 fixed point
-_IDENTITY_MATRIX = struct.pack(">9i", _ONE, 0, 0, 0, _ONE, 0, 0, 0, 1 << 30)  # the last column is 2.30 fixed point
 _TRACK_ID = 1
 _TRACK_ENABLED_AND_IN_MOVIE = 0b11
 _DATA_IN_THIS_FILE = 1
 _UNDETERMINED_LANGUAGE = 0x55C4  # "und", five bits a letter
 _ENTRY_WIDTH_OFFSET = 32  # in a VisualSampleEntry, §12.1.3; the height follows
-
-
-@dataclass(frozen=True, eq=False)
-class Clip:
-    """Some frames of a video, with those around them that they are decoded from. The arrays are by packet."""
-
-    source: Readable
-    entry: bytes
-    """The sample entry, which configures the decoder. Clips with equal ones can be joined."""
-    offsets: NDArray[np.int64]
-    sizes: NDArray[np.int64]
-    frames: NDArray[np.int64]
-    """Each packet's place in the order in which the clip is shown."""
-    is_key: NDArray[np.bool_]
-    lead: int
-    """How many frames are shown before the first that was asked for."""
-
-    @classmethod
-    def of(cls, source: Readable, track: Track, first: int, count: int) -> "Clip":
-        """The clip with `count` frames of a track, from frame `first` on."""
-        needed = track.needed(first, first + count - 1)
-        packets = slice(needed.start, needed.stop)
-        shown = track.frames[packets]
-        next_keyframes = track.keyframes.take(track.keyframes.searchsorted(shown), mode="clip")
-        return cls(
-            source,
-            track.entry,
-            offsets=track.offsets[packets].copy(),  # a view would keep the whole track alive
-            sizes=track.sizes[packets].copy(),
-            frames=shown.argsort().argsort(),
-            is_key=next_keyframes == shown,
-            lead=int((shown < first).sum()),
-        )
-
-    def __len__(self) -> int:
-        return len(self.sizes)
-
-    @property
-    def size(self) -> int:
-        return int(self.sizes.sum())
-
-    def ranges(self) -> Iterator[tuple[int, int]]:
-        """The offset and size of its bytes, in as few runs as they lie in."""
-        ends = self.offsets + self.sizes
-        breaks = np.flatnonzero(self.offsets[1:] != ends[:-1])
-        starts = self.offsets[np.append(0, breaks + 1)]
-        stops = ends[np.append(breaks, -1)]
-        return zip(starts.tolist(), (stops - starts).tolist(), strict=True)
 
 
 def write_joined(path: Path, clips: Sequence[Clip], fps: Fraction) -> None:
@@ -91,7 +43,7 @@ def write_joined(path: Path, clips: Sequence[Clip], fps: Fraction) -> None:
 def describing(entry: bytes) -> bytes:
     """An MP4 with no picture in it, from which FFmpeg can tell how to decode tracks with this entry."""
     zero = np.zeros(1, np.int64)
-    empty = Clip(b"", entry, offsets=zero, sizes=zero, frames=zero, is_key=np.ones(1, bool), lead=0)
+    empty = Clip(b"", entry, offsets=zero, sizes=zero, source_frames=zero, is_key=np.ones(1, bool))
     return _file_type() + _movie([empty], Fraction(1), data_start=0)
 
 
@@ -111,19 +63,44 @@ def _movie(clips: Sequence[Clip], fps: Fraction, data_start: int) -> bytes:
     """MovieBox, §8.2.1, with one video track."""
     factor = math.ceil(_LEAST_TIMESCALE / fps.numerator)
     frame_ticks = fps.denominator * factor
-    # A frame that is stored after one that it is shown before needs every frame shown that much later.
-    reordering = np.concatenate([clip.frames - np.arange(len(clip)) for clip in clips]) * frame_ticks
-    delay = -int(reordering.min())
-    duration = len(reordering) * frame_ticks
+    timing = _timing(clips, frame_ticks)
+    duration = len(timing.durations) * frame_ticks
     times = _fields(
         creation_time=_u64(0),
         modification_time=_u64(0),
         timescale=_u32(fps.numerator * factor),
         duration=_u64(duration),
     )
-    samples = _sample_table(clips, frame_ticks, reordering + delay if delay else None, data_start)
-    track = box(b"trak", _track_header(clips[0].entry, duration), _edits(duration, delay), _media(times, samples))
+    media = _media(times, _sample_table(clips, timing, data_start))
+    track = box(b"trak", _track_header(clips[0].entry, duration), _edits(duration, timing.delay), media)
     return box(b"moov", _movie_header(times), track)
+
+
+class _Timing(NamedTuple):
+    """When packets are decoded and shown, in ticks, and where a player may start. The arrays are by packet."""
+
+    durations: NDArray[np.int64]
+    composition_offsets: NDArray[np.int64]
+    delay: int
+    is_sync: NDArray[np.bool_]
+
+
+def _timing(clips: Sequence[Clip], frame_ticks: int) -> _Timing:
+    """Times by which FFmpeg finds every frame, also in open GOPs."""
+    places = np.arange(sum(map(len, clips)))
+    ahead = np.concatenate([clip.frames - np.arange(len(clip)) for clip in clips])
+    is_sync = np.concatenate([clip.sync_samples() for clip in clips])
+    end = len(places) * frame_ticks
+    # FFmpeg seeks to the last keyframe that is decoded by the time asked for. The frames that are stored after an open
+    # keyframe and shown before it need the one before, so no keyframe may be decoded earlier than it is shown. One
+    # pause after the first packet sees to that, and the last packets make up for it.
+    pause = int(ahead[is_sync][1:].max(initial=0))
+    decoded = np.minimum((places + pause) * frame_ticks, end - len(places) + places)
+    decoded[0] = 0
+    # A frame that is stored after one that it is shown before needs every frame shown that much later.
+    reordering = (places + ahead) * frame_ticks - decoded
+    delay = -int(reordering.min())
+    return _Timing(np.diff(decoded, append=end), reordering + delay, delay, is_sync)
 
 
 def _movie_header(times: bytes) -> bytes:
@@ -132,7 +109,7 @@ def _movie_header(times: bytes) -> bytes:
         rate=_u32(_ONE),
         volume=_u16(1 << 8),
         reserved=bytes(10),
-        matrix=_IDENTITY_MATRIX,
+        matrix=Rotation().matrix(),
         pre_defined=bytes(24),
         next_track_id=_u32(_TRACK_ID + 1),
     )
@@ -153,7 +130,7 @@ def _track_header(entry: bytes, duration: int) -> bytes:
         alternate_group=_u16(0),
         volume=_u16(0),
         reserved_3=bytes(2),
-        matrix=_IDENTITY_MATRIX,
+        matrix=split_rotation(entry)[1].matrix(),
         width=_u32(width * _ONE),
         height=_u32(height * _ONE),
     )
@@ -176,23 +153,21 @@ def _media(times: bytes, sample_table: bytes) -> bytes:
     return box(b"mdia", header, _full_box(b"hdlr", handler), information)
 
 
-def _sample_table(
-    clips: Sequence[Clip], frame_ticks: int, composition_offsets: NDArray[np.int64] | None, data_start: int
-) -> bytes:
+def _sample_table(clips: Sequence[Clip], timing: _Timing, data_start: int) -> bytes:
     """SampleTableBox, §8.5 to §8.7. A sample is a packet, and a chunk is a clip. Both count from 1."""
     sizes = np.concatenate([clip.sizes for clip in clips])
-    is_key = np.concatenate([clip.is_key for clip in clips])
+    runs = np.flatnonzero(np.diff(timing.durations, prepend=0))
     chunk_offsets = data_start + np.cumsum([0, *(clip.size for clip in clips[:-1])])
     reordering = b""
-    if composition_offsets is not None:
-        reordering = _table(b"ctts", sample_count=np.ones_like(sizes), sample_offset=composition_offsets)
+    if timing.delay:
+        reordering = _table(b"ctts", sample_count=np.ones_like(sizes), sample_offset=timing.composition_offsets)
     size_table = _fields(sample_size=_u32(0), sample_count=_u32(len(sizes)), entry_size=sizes.astype(">u4").tobytes())
     return box(
         b"stbl",
-        _full_box(b"stsd", _fields(entry_count=_u32(1), sample_entry=clips[0].entry)),
-        _table(b"stts", sample_count=[len(sizes)], sample_delta=[frame_ticks]),
+        _full_box(b"stsd", _fields(entry_count=_u32(1), sample_entry=split_rotation(clips[0].entry)[0])),
+        _table(b"stts", sample_count=np.diff(runs, append=len(sizes)), sample_delta=timing.durations[runs]),
         reordering,
-        _table(b"stss", sample_number=np.flatnonzero(is_key) + 1),
+        _table(b"stss", sample_number=np.flatnonzero(timing.is_sync) + 1),
         _table(
             b"stsc",
             first_chunk=np.arange(len(clips)) + 1,

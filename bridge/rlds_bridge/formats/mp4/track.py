@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from rlds_bridge.core import limits
 from rlds_bridge.core.errors import DataError
+from rlds_bridge.formats.mp4.rotation import Rotation, split_rotation, with_rotation
 from rlds_bridge.storage.files import Readable, read_ranges, size_of
 
 _IntArray = NDArray[np.int64]
@@ -28,6 +29,8 @@ _HANDLER_TYPE = struct.Struct(">8x4s")  # hdlr
 _SAMPLE_SIZE_AND_COUNT = struct.Struct(">4xII")  # stsz
 _TIMESCALE_V0 = struct.Struct(">12xI")  # mvhd and mdhd, after the times of creation and modification
 _TIMESCALE_V1 = struct.Struct(">20xI")
+_MOVIE_MATRIX_AT = (36, 48)  # mvhd, by version
+_TRACK_MATRIX_AT = (40, 52)  # tkhd
 _EDIT_V0 = struct.Struct(">Ii4x")  # elst: segment_duration, media_time
 _EDIT_V1 = struct.Struct(">Qq4x")
 _SAMPLE_TO_CHUNK = np.dtype([("first_chunk", ">i4"), ("samples_per_chunk", ">i4"), ("description_index", ">i4")])
@@ -44,7 +47,7 @@ class Track:
     """
 
     entry: bytes
-    """The sample entry, which configures the decoder. Tracks with equal ones can be joined."""
+    """The sample entry, which configures the decoder, with any rotation. Tracks with equal ones can be joined."""
     offsets: _IntArray
     """Each packet's place in the file."""
     sizes: _IntArray
@@ -57,15 +60,21 @@ class Track:
     """When each frame is shown."""
     keyframes: _IntArray
     """The frames at which decoding can start, sorted."""
+    unreachable: _IntArray
+    """The frames for which FFmpeg, which seeks by the times of decoding, lands on a keyframe that is shown later."""
 
     @property
     def size(self) -> tuple[int, int]:
-        """The height and width of a frame."""
+        """The height and width of a frame, once it is rotated."""
         return frame_size(self.entry)
+
+    def key_before(self, frame: int) -> int:
+        """The place in `keyframes` of the one that a frame is decoded from."""
+        return max(0, int(self.keyframes.searchsorted(frame, "right")) - 1)
 
     def needed(self, first: int, last: int) -> range:
         """The packets that frames `first` to `last` are decoded from."""
-        keyframe = self.keyframes[max(0, int(self.keyframes.searchsorted(first, "right")) - 1)]
+        keyframe = self.keyframes[self.key_before(first)]
         return range(self.packets[keyframe], self.packets[first : last + 1].max() + 1)
 
     def nearest(self, seconds: NDArray[np.float64]) -> _IntArray:
@@ -85,7 +94,7 @@ def read_track(source: Readable) -> Track:
             raise DataError("it is fragmented; `ffmpeg -i OLD -c copy NEW` fixes that")
         for boxes in (_descendants(body) for kind, body in _children(movie) if kind == b"trak"):
             if _HANDLER_TYPE.unpack_from(boxes[b"hdlr"]) == (b"vide",):
-                return _track(boxes, _timescale(top[b"mvhd"]), file_size)
+                return _track(boxes, top[b"mvhd"], file_size)
         raise DataError("it has no video track")
     except (KeyError, IndexError, ValueError, StopIteration, ZeroDivisionError, struct.error) as error:
         reason = error if isinstance(error, DataError) else f"its tables are damaged: {error!r}"
@@ -94,9 +103,15 @@ def read_track(source: Readable) -> Track:
 
 
 def frame_size(entry: bytes) -> tuple[int, int]:
-    """The height and width that a sample entry states."""
+    """The height and width of the frames that a sample entry is for, once they are rotated."""
     width, height = _WIDTH_AND_HEIGHT.unpack_from(entry)
-    return height, width
+    _, rotation = split_rotation(entry)
+    return (width, height) if rotation.quarter_turns % 2 else (height, width)
+
+
+def entry_boxes(entry: bytes) -> dict[bytes, memoryview]:
+    """The body of each box inside a sample entry, by its type."""
+    return dict(_children(memoryview(entry)[_BOX.size + _VISUAL_FIELDS.size :]))
 
 
 def box(kind: bytes, *parts: bytes) -> bytes:
@@ -155,21 +170,32 @@ def _descendants(track: memoryview) -> _Boxes:
     return found
 
 
-def _track(boxes: _Boxes, movie_timescale: int, file_size: int) -> Track:
+def _track(boxes: _Boxes, movie_header: memoryview, file_size: int) -> Track:
     sizes = _packet_sizes(boxes[b"stsz"], file_size)
     offsets = _packet_offsets(boxes, sizes)
     if offsets.min() < 0 or (offsets > file_size - sizes).any():
         raise DataError(f"it is truncated: frames lie past its {file_size} bytes")
-    ticks = _composition_times(boxes, len(sizes))
+    decoding_ticks, ticks = _times(boxes, len(sizes))
     packets = np.argsort(ticks, kind="stable")
     frames = np.empty_like(packets)
     frames[packets] = np.arange(len(packets))
     timescale = _timescale(boxes[b"mdhd"])
-    seconds = ticks[packets] * (1 / timescale) + _edit_shift(boxes.get(b"elst"), timescale, movie_timescale)
+    shift = _edit_shift(boxes.get(b"elst"), timescale, _timescale(movie_header))
+    seconds = ticks[packets] * (1 / timescale) + shift
     # Without a table of sync samples, every frame is one.
     sync_frames = frames[_table(boxes[b"stss"], ">i4") - 1] if b"stss" in boxes else frames
     keyframes = np.sort(sync_frames) if len(sync_frames) else frames[:1]
-    return Track(_sample_entry(boxes[b"stsd"]), offsets, sizes, frames, packets, seconds, keyframes)
+    unreachable = np.empty(0, np.int64)
+    if b"ctts" in boxes:
+        landings = decoding_ticks[packets[keyframes]].searchsorted(ticks[packets] - ticks.min(), "right") - 1
+        unreachable = np.flatnonzero(keyframes[np.maximum(landings, 0)] > np.arange(len(frames)))
+    rotation = _rotation(boxes[b"tkhd"], _TRACK_MATRIX_AT).then(_rotation(movie_header, _MOVIE_MATRIX_AT))
+    entry = with_rotation(_sample_entry(boxes[b"stsd"]), rotation)
+    return Track(entry, offsets, sizes, frames, packets, seconds, keyframes, unreachable)
+
+
+def _rotation(header: memoryview, offset_by_version: tuple[int, int]) -> Rotation:
+    return Rotation.from_matrix(header, offset_by_version[header[0]])
 
 
 def _packet_sizes(stsz: memoryview, file_size: int) -> _IntArray:
@@ -194,15 +220,15 @@ def _packet_offsets(boxes: _Boxes, sizes: _IntArray) -> _IntArray:
     return chunk_offsets[chunk_of_packet] + bytes_before - bytes_before[first_packet_of_chunk[chunk_of_packet]]
 
 
-def _composition_times(boxes: _Boxes, count: int) -> _IntArray:
-    """When each packet is shown, in the track's ticks."""
+def _times(boxes: _Boxes, count: int) -> tuple[_IntArray, _IntArray]:
+    """When each packet is decoded, and when it is shown, in the track's ticks."""
     runs = _table(boxes[b"stts"], _TIME_RUN)
     durations = _expand_runs(runs["sample_count"], runs["ticks"], count)
     ticks = np.cumsum(durations) - durations
-    if b"ctts" in boxes:
-        runs = _table(boxes[b"ctts"], _TIME_RUN)
-        ticks += _expand_runs(runs["sample_count"], runs["ticks"], count)
-    return ticks
+    if b"ctts" not in boxes:
+        return ticks, ticks
+    runs = _table(boxes[b"ctts"], _TIME_RUN)
+    return ticks, ticks + _expand_runs(runs["sample_count"], runs["ticks"], count)
 
 
 def _edit_shift(elst: memoryview | None, timescale: int, movie_timescale: int) -> float:

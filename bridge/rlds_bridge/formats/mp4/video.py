@@ -14,6 +14,7 @@ from rlds_bridge.core import codecs, limits
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.frames import Frames
 from rlds_bridge.formats.mp4.packets import PacketRun, PacketTable
+from rlds_bridge.formats.mp4.rotation import split_rotation
 from rlds_bridge.formats.mp4.track import Track, read_track
 from rlds_bridge.storage.files import Location
 from rlds_bridge.storage.pinned import PinnedFile
@@ -114,4 +115,6 @@ def _cached_track(video: Video) -> Track:
     with video.file.unchanged():
         track = read_track(video.path)
     limits.check_pixels(*track.size)
+    if video.depth:  # LeRobot reads depth with PyAV, which turns nothing
+        return replace(track, entry=split_rotation(track.entry)[0])
     return track
