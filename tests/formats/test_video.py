@@ -10,8 +10,8 @@ import pytest
 import rlds_bridge as rb
 from rlds_bridge.formats.mp4.clips import Clip
 from rlds_bridge.formats.mp4.joining import write_joined
-from rlds_bridge.formats.mp4.video import Video
 from rlds_bridge.formats.mp4.seeking import is_spliced, unreachable_steps
+from rlds_bridge.formats.mp4.video import Video
 from support.lerobot_sets import rows_by_pointers
 from support.marked_frames import picture
 from support.published_video import CAMERA, OPEN_GOPS, cut_from_one_video, video_of
@@ -92,13 +92,13 @@ def test_open_gops_merge_into_files_that_play_through(name, tmp_path):
 
 
 def test_a_splice_is_found_and_a_merge_takes_it_apart(tmp_path):
-    root = cut_from_one_video(tmp_path / "cut", [range(40), range(40, 55)], OPEN_GOPS["hevc, no B-frames"])
+    root = cut_from_one_video(tmp_path / "cut", [range(46), range(49, 64)], OPEN_GOPS["hevc"])
     video = Video(shutil.copy(video_of(root), tmp_path / "whole.mp4"))
-    clips = [Clip.of(video.path, video.track, 0, 40), Clip.of(video.path, video.track, 5, 15)]
+    clips = [Clip.of(video.path, video.track, 0, 46), Clip.of(video.path, video.track, 9, 15)]
     write_joined(video_of(root), clips, Fraction(10))
     assert [is_spliced(frames) for frames in cameras(root)] == [False, True]
     rb.merge([root], tmp_path / "out")
-    assert [row[CAMERA] for row in rows_by_pointers(tmp_path / "out")] == [*range(40), *range(5, 20)]
+    assert [row[CAMERA] for row in rows_by_pointers(tmp_path / "out")] == [*range(46), *range(9, 24)]
 
 
 def cameras(root):

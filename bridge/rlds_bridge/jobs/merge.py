@@ -87,11 +87,11 @@ def merge(
         target=WriteOptions(destination, format, name, limits, worker_count(workers), count_pixels=count_pixels),
         overwrite=overwrite,
     )
-    report = run_job(job, _plan_merge)
+    report = run_job(job, plan_merge)
     return MergeReport(report.read, report.written, report.skipped, report.notes)
 
 
-def _plan_merge(job: Job, sources: Sequence[JobSource], units: Sequence[Unit]) -> Plan:
+def plan_merge(job: Job, sources: Sequence[JobSource], units: Sequence[Unit]) -> Plan:
     """Copy the episodes as they are stored, if the format can, and otherwise encode them again."""
     readers = [source.reader for source in sources]
     family = _shared_family(readers)

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.core.errors import ConfigError
-from rlds_bridge.core.text import warn
-from rlds_bridge.core.text import Binary
+from rlds_bridge.core.text import Binary, warn
 from rlds_bridge.core.tree import Tree
 from rlds_bridge.index.extras import PREFIX
 from rlds_bridge.index.layout import ArrayColumn, Layout

@@ -38,7 +38,9 @@ class Clip:
         """The clip with `count` frames of a track, from frame `first` on."""
         key = track.key_before(first)
         resets = resets_decoder(source, track, key)
-        while key and not (resets or is_spliced) and first + count - track.keyframes[key] <= _FRAMES_AFTER_OPEN_KEYFRAME:
+        while (
+            key and not (resets or is_spliced) and first + count - track.keyframes[key] <= _FRAMES_AFTER_OPEN_KEYFRAME
+        ):
             key -= 1
             resets = resets_decoder(source, track, key)
         start = int(track.packets[track.keyframes[key]])

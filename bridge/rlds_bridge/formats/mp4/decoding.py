@@ -56,7 +56,7 @@ class _Decoder:
         if tags not in self._converters:  # a converter keeps the last matrix that it was given
             self._converters[tags] = (VideoReformatter(), _colour_options(*tags) | ONE_THREAD)
         converter, options = self._converters[tags]
-        rgb = converter.reformat(frame, format=pixel_format, **options)
+        rgb: Any = converter.reformat(frame, format=pixel_format, **options)
         (plane,) = rgb.planes
         # This view takes a third of the time of `to_ndarray`.
         pixels: NDArray[Any] = np.ndarray((rgb.height, rgb.width, 3), np.uint8, plane, strides=(plane.line_size, 3, 1))
