@@ -17,7 +17,7 @@ from rlds_bridge.jobs.download.origins import Wanted, find_dataset, find_reposit
 from rlds_bridge.jobs.download.planning import DatasetPlan, Request, check_space, free_bytes, plan_dataset
 from rlds_bridge.jobs.engine import run_job
 from rlds_bridge.jobs.job import ChangeOptions, Job, Selection, worker_count
-from rlds_bridge.jobs.merge import _plan_merge
+from rlds_bridge.jobs.merge import plan_merge
 from rlds_bridge.recipes.catalogue import VARIANTS, Variant
 from rlds_bridge.recipes.infer import default_recipe
 from rlds_bridge.recipes.publications import size_text
@@ -163,7 +163,7 @@ def _copy_first_episodes(plan: DatasetPlan, workers: int) -> list[str]:
         target=WriteOptions(plan.folder.draft.resolve(), format, None, FileLimits(), workers),
         overwrite=True,
     )
-    return run_job(job, _plan_merge).notes
+    return run_job(job, plan_merge).notes
 
 
 def _build_index(path: Path, variant: Variant, ray: str | None) -> None:
