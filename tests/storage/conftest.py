@@ -18,5 +18,6 @@ def datasets(tmp_path_factory):
 @pytest.fixture
 def services(datasets, tmp_path, own_cache):
     """The stand-ins, with the RLDS dataset "toy" and the LeRobot dataset "videos"."""
-    with serving(shutil.copytree(datasets, tmp_path / "served")) as server:
+    # With new times, or a test would find in memory what an earlier one fetched from the same URL.
+    with serving(shutil.copytree(datasets, tmp_path / "served", copy_function=shutil.copy)) as server:
         yield server

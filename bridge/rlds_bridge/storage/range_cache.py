@@ -14,12 +14,12 @@ from rlds_bridge.core.errors import BridgeError, DataError
 from rlds_bridge.core.frames import ByteRange
 from rlds_bridge.core.text import warn
 from rlds_bridge.storage.cache import digest
-from rlds_bridge.storage.files import read_ranges, size_of
+from rlds_bridge.storage.files import size_of
 from rlds_bridge.storage.locks import exclusive_lock
+from rlds_bridge.storage.pieces import piece_size, read_piece, write_piece
 from rlds_bridge.storage.pinned import PinnedFile
 from rlds_bridge.storage.remote import CONNECTIONS
 from rlds_bridge.storage.scratch import ScratchFolder
-from rlds_bridge.storage.writing import write_all
 
 _WHOLE = ".piece"
 _UNFINISHED = ".part"
@@ -52,15 +52,18 @@ class RangeCache:
         start, length = extent
         if all(start <= offset <= start + length - size for offset, size in ranges):
             local = self._local(file, extent)
-            if size_of(local) != length:
+            if size_of(local) != piece_size(length):
                 self.fetch(file, extent)
-            with contextlib.suppress(DataError):  # it did not fit, or has made way already
-                return read_ranges(local, [(offset - start, size) for offset, size in ranges])
+            try:
+                return read_piece(local, length, [(offset - start, size) for offset, size in ranges])
+            except (DataError, OSError):  # it is damaged, did not fit, or has made way already
+                with contextlib.suppress(OSError):
+                    local.unlink()  # the next read fetches it again
         return file.read_ranges(ranges)
 
     def fetch(self, file: PinnedFile, extent: ByteRange) -> None:
         """Bring a range here, or wait while another thread or process does."""
-        _, size = extent
+        size = piece_size(extent[1])
         if size > self._limit * _KEPT_SHARE:
             return
         local = self._local(file, extent)
@@ -71,7 +74,7 @@ class RangeCache:
                 if size_of(local) != size:
                     (data,) = file.read_ranges([extent])
                     self._reserve(size, descriptor)
-                    write_all(descriptor, data)
+                    write_piece(descriptor, data)
                     os.replace(unfinished, local)
                     cleanup.pop_all()
         except OSError as error:
