@@ -10,6 +10,7 @@ from rlds_bridge.recipes import fields
 from rlds_bridge.recipes.catalogue import ENTRIES
 from rlds_bridge.recipes.entry import CatalogEntry
 from rlds_bridge.recipes.mixes import MIXES, OPENVLA_MIXES
+from rlds_bridge.recipes.publications import PUBLICATIONS, size_text
 from rlds_bridge.recipes.recipe import Constant, Field
 
 _PEER_TESTS = Path(__file__).resolve().parents[1] / "tests/peers"
@@ -37,6 +38,12 @@ generated episodes, apart from the differences listed for [Octo](octo.md) and [O
 that is with `variant="openvla"`. "Keys" tells where the keys, types and shapes of those episodes come from: the
 dataset's published *schema*, or only the peers' *source*, in which case the recipe may not fit the real files.
 `pytest tests/peers` compares with the peers' saved answers, and [ask.py](../tests/peers/ask.py) asks them again.
+"""
+_ADDRESSES = """## Public addresses
+
+`rlds-bridge download` takes each dataset from here. All of this comes from
+[published sources](download.md#where-the-addresses-come-from), and was not fetched. An inner name is the one in
+dataset_info.json, where that is not the folder's. The size of `language_table` is that of its version 0.0.1.
 """
 
 
@@ -81,6 +88,17 @@ def _row(name: str, entry: CatalogEntry) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+def _addresses() -> list[str]:
+    lines = [_ADDRESSES, "| Dataset | Address | Version | Inner name | Size |", "|---" * 5 + "|"]
+    for name, own in sorted(PUBLICATIONS.items()):
+        inner_name = f"`{own.inner_names[0]}`" if own.inner_names else ""
+        size = size_text(own.size) if own.size else "unknown"
+        row = f"| `{name}` | `{own.root}/{own.folder}` | {own.version} | {inner_name} | {size} |"
+        lines.append(row.replace(_LONG, "…"))
+    unknown = ", ".join(f"`{name}`" for name in sorted(ENTRIES.keys() - PUBLICATIONS.keys()))
+    return [*lines, "", f"No address is known for {unknown}. They need `--from`."]
+
+
 def text() -> str:
     lines = [_HEAD, "| Dataset | Robot | Hz | Cameras | Action | State | Checked | Keys | Notes |", "|---" * 9 + "|"]
     lines += [_row(name, entry) for name, entry in sorted(ENTRIES.items())]
@@ -95,7 +113,7 @@ def text() -> str:
     ]
     for mix in {**MIXES, **OPENVLA_MIXES}:
         lines.append(f"| `{mix}` | {' | '.join(str(len(own.get(mix, ())) or '') for own in (MIXES, OPENVLA_MIXES))} |")
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, "", *_addresses()]) + "\n"
 
 
 if __name__ == "__main__":
