@@ -37,7 +37,7 @@ def write_raw(corpus: Path, folder: Path) -> list[bytes]:
     """A dataset of 640x480 PNGs, as raw OXE has them, in 8 shards. Gives all its images."""
     frames = rb.open_dataset(corpus / "bridge_dataset")[0].steps["observation"]["image_0"]
     some = [codecs.encode(_RAW, rb.resize_image(frame, (480, 640))) for frame in itertools.islice(frames, 16)]
-    images = (some * 32)[:32]
+    images = some * 2
     episode = rb.Episode({"observation": {"image": images}, "action": np.zeros((32, 7), np.float32)})
     schema = rb.Schema({"observation": {"image": _RAW}, "action": rb.TensorSpec((7,))})
     rb.write_rlds(folder, [episode] * 24, name="raw", schema=schema, shard_bytes=3 * sum(map(len, images)))
@@ -101,7 +101,7 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpus", type=Path)
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=2)
     parser.add_argument("--no-memory", action="store_true", help="leave out the downloads at ten times the size")
     options = parser.parse_args()
     if not has_rclone():
@@ -112,18 +112,20 @@ def main() -> None:
         bucket = Path(folder, "served/bucket")
         out = Path(folder, "out")
         images = write_raw(options.corpus, bucket / "raw/1.0.0")
+        repeat(bucket / "raw/1.0.0", bucket / "fourfold/1.0.0", 4)
         repeat(bucket / "raw/1.0.0", bucket / "tenfold/1.0.0", 10)
-        print(f"{len(images)} PNGs of 640x480, {sum(map(len, images)) / 1e6:.0f} MB")
+        print(f"{len(images)} PNGs of 640x480, {sum(map(len, images)) / 1e6:.0f} MB; four times that for plain copies")
 
         def bare_copy() -> None:
-            fsspec.filesystem("s3", use_listings_cache=False).get("bucket/raw", str(out), recursive=True)
+            fsspec.filesystem("s3", use_listings_cache=False).get("bucket/fourfold", str(out), recursive=True)
 
         def synced_copy() -> None:
             bare_copy()
             sync_tree(out)
 
         def ours(resize: int | None, index: bool) -> Callable[[], object]:
-            return lambda: rb.download("raw", out, source="s3://bucket", resize=resize, index=index)
+            name = "raw" if resize else "fourfold"
+            return lambda: rb.download(name, out, source="s3://bucket", resize=resize, index=index)
 
         with serving(bucket.parent):
             plain = {

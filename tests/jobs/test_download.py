@@ -18,7 +18,6 @@ import pytest
 
 import rlds_bridge as rb
 from rlds_bridge.cli import main
-from rlds_bridge.formats.provenance import unfinished_download
 from rlds_bridge.formats.registry import open_reader
 from rlds_bridge.recipes.catalogue import bgr_keys, built_in
 from support import lerobot_sets, toy_data
@@ -193,7 +192,9 @@ def test_a_killed_download_is_called_partial_and_resumes(server, mirror, tmp_pat
     server.sent.clear()
     with pytest.raises(rb.ConfigError, match="holds a partial download with other options"):
         rb.download(MUTEX, tmp_path / "data", source=server.url, episodes=1)
-    run_command_in(str(unfinished_download(tmp_path / "data" / MUTEX)))
+    with pytest.raises(rb.DataError, match="is a partial download") as raised:
+        rb.open_dataset(tmp_path / "data" / MUTEX)
+    run_command_in(str(raised.value))
     assert shard(0) not in server.sent and shard(1) not in server.sent
     whole = rb.download(MUTEX, tmp_path / "whole", source=mirror, resize=32 if options else None, index=False)
     assert contents(tmp_path / "data" / MUTEX / "0.1.0") == contents(whole.paths[MUTEX])

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from rlds_bridge.core.errors import ConfigError, DataError, did_you_mean, listing
 from rlds_bridge.formats.policy import BadDataPolicy
+from rlds_bridge.formats.provenance import unfinished_download
 from rlds_bridge.formats.reader import DatasetReader, ReadOptions
 from rlds_bridge.formats.rlds.reader import newest_version
 from rlds_bridge.formats.vocabulary import Translation
@@ -147,6 +148,8 @@ def _find(folder: Location) -> tuple[Location, Format] | None:
 
 
 def _why_not(folder: Location) -> DataError:
+    if error := unfinished_download(folder):
+        return error
     markers = " or ".join(format.marker for format in FORMATS.values())
     if children := datasets_under(folder, 2):
         names = ", ".join(map(str, children[:100]))

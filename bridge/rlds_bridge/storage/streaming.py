@@ -13,7 +13,7 @@ from rlds_bridge.core.errors import DataError
 from rlds_bridge.storage.files import Location, read_ranges
 from rlds_bridge.storage.remote import Remote
 
-_BLOCK = 8 << 20
+_BLOCK = 16 << 20
 
 
 class FileStream:

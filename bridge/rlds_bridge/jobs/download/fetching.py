@@ -8,20 +8,21 @@ from collections.abc import Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from tqdm import tqdm
 
 from rlds_bridge.core.errors import ConfigError, DataChangedError, DataError
 from rlds_bridge.core.parallel import run_units
 from rlds_bridge.core.text import printable
-from rlds_bridge.formats.transfer import OnBytes, Part
+from rlds_bridge.formats.transfer import Chunks, OnBytes, Part
 from rlds_bridge.storage.remote import apply_settings, current_settings, is_open_to_all
 from rlds_bridge.storage.writing import sync_folder
 
 _CONNECTIONS = 8
 _MOST_THREADS = 4  # for resizing. With more, they would wait for the GIL.
 _ATTEMPTS = 2  # bytes that were damaged on the way are right the second time
+_WRITE_BEHIND = 4 << 20
 _UNFINISHED = ".fetching"
 
 
@@ -77,12 +78,22 @@ class _Writer:
         unfinished = path.with_name(f".{uuid.uuid4().hex}{_UNFINISHED}")
         try:
             with part.source.unchanged(), unfinished.open("wb") as file:
-                file.writelines(part.chunks(on_bytes, self.threads))  # type: ignore[arg-type]
-                file.flush()
-                os.fsync(file.fileno())
+                _write_durably(file, part.chunks(on_bytes, self.threads))
             os.replace(unfinished, path)
         finally:
             unfinished.unlink(missing_ok=True)
+
+
+def _write_durably(file: BinaryIO, chunks: Chunks) -> None:
+    handed_over = 0
+    for chunk in chunks:
+        file.write(chunk)  # type: ignore[call-overload]
+        if (waiting := file.tell() - handed_over) >= _WRITE_BEHIND and hasattr(os, "posix_fadvise"):
+            # This starts the disk's work while the rest arrives. Pages that are still to be written stay cached.
+            os.posix_fadvise(file.fileno(), handed_over, waiting, os.POSIX_FADV_DONTNEED)
+            handed_over += waiting
+    file.flush()
+    os.fsync(file.fileno())
 
 
 def _in_threads(writer: _Writer, parts: Sequence[Part], threads: int, progress: "tqdm[Any]") -> None:
