@@ -161,6 +161,14 @@ def test_resize_makes_rgb_jpegs_and_says_so(mirror, tmp_path):
         rb.merge([tmp_path / "merged", path], tmp_path / "mixed")
 
 
+@pytest.mark.parametrize("options", [{}, {"episodes": 1}, {"resize": 16}])
+def test_records_may_lie_across_blocks(mirror, tmp_path, monkeypatch, options):
+    expected = rb.download(MUTEX, tmp_path / "large", source=mirror, index=False, **options).paths[MUTEX]
+    monkeypatch.setattr("rlds_bridge.storage.streaming._BLOCK", 997)
+    path = rb.download(MUTEX, tmp_path / "small", source=mirror, index=False, **options).paths[MUTEX]
+    assert contents(path) == contents(expected)
+
+
 def test_resize_drops_the_failures_of_kuka(tmp_path):
     episodes = [toy_data.episode(number, 2) for number in range(4)]
     rb.write_rlds(tmp_path / "mirror/kuka/0.1.0", episodes, name="kuka", version="0.1.0", shard_bytes=1)

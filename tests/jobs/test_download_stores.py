@@ -9,7 +9,7 @@ import pytest
 
 import rlds_bridge as rb
 from support import lerobot_sets, toy_data
-from support.services import Request, serving
+from support.services import Request, forget_stores, serving
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +70,7 @@ def test_a_file_is_held_to_the_checksum_that_its_store_lists(services, tmp_path,
     with pytest.raises(rb.DataError, match=f"mp4: its {kind} checksum is"):
         rb.download(name, tmp_path, source=source, index=False)
     damage = b""
+    forget_stores()  # what a commit holds is remembered
     assert rb.download(name, tmp_path, source=source, index=False).episodes == {name: 3}
 
 

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import google_crc32c
@@ -23,7 +24,7 @@ class FileStream:
         path: The file.
         size: Its size.
         on_bytes: Told the size of each block that arrives. It may raise to stop the reading.
-        read_ahead: Whether to fetch more than is asked for, since the whole file will be wanted.
+        read_ahead: Whether the whole file will be wanted. The next block then arrives while this one is in use.
     """
 
     def __init__(self, path: Location, size: int, on_bytes: Callable[[int], None], *, read_ahead: bool = True) -> None:
@@ -32,6 +33,7 @@ class FileStream:
         self.position = 0
         self._on_bytes = on_bytes
         self._read_ahead = read_ahead
+        self._ahead: Future[NDArray[np.uint8]] | None = None
         self._block = np.empty(0, np.uint8)  # an array, since the CRC library takes its views but not a memoryview
 
     def pieces(self, count: int) -> Iterator[NDArray[np.uint8]]:
@@ -42,9 +44,8 @@ class FileStream:
             )
         while count:
             if not len(self._block):
-                size = min(_BLOCK, self.size - self.position if self._read_ahead else count)
-                self._block = np.frombuffer(read_ranges(self.path, [(self.position, size)])[0], np.uint8)
-                self._on_bytes(size)
+                self._block = self._next_block(count)
+                self._on_bytes(len(self._block))
             piece = self._block[:count]
             self._block = self._block[count:]
             self.position += len(piece)
@@ -56,6 +57,19 @@ class FileStream:
 
     def rest(self) -> Iterator[NDArray[np.uint8]]:
         return self.pieces(self.size - self.position)
+
+    def _next_block(self, wanted: int) -> NDArray[np.uint8]:
+        if not self._read_ahead:
+            return self._fetch(self.position, min(_BLOCK, wanted))
+        block = self._ahead.result() if self._ahead else self._fetch(self.position, _BLOCK)
+        if (end := self.position + len(block)) < self.size:
+            pool = ThreadPoolExecutor(1)
+            self._ahead = pool.submit(self._fetch, end, _BLOCK)
+            pool.shutdown(wait=False)
+        return block
+
+    def _fetch(self, offset: int, most: int) -> NDArray[np.uint8]:
+        return np.frombuffer(read_ranges(self.path, [(offset, min(most, self.size - offset))])[0], np.uint8)
 
 
 class Checksum(NamedTuple):

@@ -22,8 +22,9 @@ from rlds_bridge.formats.rlds.record import Record
 from rlds_bridge.formats.rlds.recording_info import RECORDING_INFO_NAME
 from rlds_bridge.formats.rlds.serialize import encode_features
 from rlds_bridge.formats.transfer import Chunks, OnBytes, Part, Rewrite, Transfer
-from rlds_bridge.storage.files import children, read_json
+from rlds_bridge.storage.files import Location, children, read_json
 from rlds_bridge.storage.pinned import PinnedFile
+from rlds_bridge.storage.retries import AccessRefused
 from rlds_bridge.storage.streaming import FileStream
 from rlds_bridge.storage.writing import write_json
 
@@ -42,9 +43,7 @@ class RldsTransfer(Transfer):
         self._shards = {split["name"]: self._shard_parts(split, episodes) for split in self._info.get("splits", [])}
         names = [features.FILE_NAME] if rewrite is None else []
         names += [INFO_NAME] if self._is_verbatim else []
-        files = [reader.path / name for name in names] + [
-            path for path in children(reader.path) if any(fnmatch.fnmatch(path.name, glob) for glob in _SIDE_FILES)
-        ]
+        files = [reader.path / name for name in names] + _side_files(reader.path)
         self.parts = [*itertools.chain(*self._shards.values()), *(Part(path.name, PinnedFile(path)) for path in files)]
 
     def describe(self, folder: Path, finished: Mapping[str, Path]) -> None:
@@ -188,3 +187,13 @@ def _verbatim(name: str, shard: Shard) -> Part:
     if isinstance(shard, ArrayRecordShard):  # it has checksums of its own, which indexing verifies
         return Part(name, shard.file)
     return _ShardPart(name, shard.file, shard, shard.count, None)
+
+
+def _side_files(folder: Location) -> list[Location]:
+    """What else belongs to a dataset. Octo's cached statistics do not: they go by the folder's path."""
+    try:
+        listed = children(folder)
+    except AccessRefused:  # a bucket may be read and not listed
+        listed = []
+    found = [path for path in listed if any(fnmatch.fnmatch(path.name, glob) for glob in _SIDE_FILES)]
+    return found if listed or not (folder / RECORDING_INFO_NAME).exists() else [folder / RECORDING_INFO_NAME]

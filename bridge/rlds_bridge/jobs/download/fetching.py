@@ -87,7 +87,7 @@ class _Writer:
 def _write_durably(file: BinaryIO, chunks: Chunks) -> None:
     handed_over = 0
     for chunk in chunks:
-        file.write(chunk)  # type: ignore[call-overload]
+        file.write(chunk)  # type: ignore[arg-type]
         if (waiting := file.tell() - handed_over) >= _WRITE_BEHIND and hasattr(os, "posix_fadvise"):
             # This starts the disk's work while the rest arrives. Pages that are still to be written stay cached.
             os.posix_fadvise(file.fileno(), handed_over, waiting, os.POSIX_FADV_DONTNEED)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rlds_bridge.core.errors import ConfigError, DataError
+from rlds_bridge.core.text import warn
 from rlds_bridge.formats import registry
 from rlds_bridge.formats.provenance import ColourOrder, DownloadRecord, read_download_record
 from rlds_bridge.formats.reader import DatasetReader
@@ -100,7 +101,7 @@ def plan_dataset(origin: Origin, request: Request) -> DatasetPlan:
     elif request.resize is not None:
         raise ConfigError(f"--resize is for RLDS, and {reader.path} is {reader.format}. The loader resizes its video.")
     else:
-        transfer = FolderTransfer(reader.path) if request.episodes is None else None
+        transfer = _whole_folder(reader, marker) if request.episodes is None else None
         version = None
     if transfer:
         _check_present(reader, transfer.parts)
@@ -170,14 +171,21 @@ def _version(description: dict[str, object]) -> str:
 def _check_present(reader: DatasetReader, parts: Sequence[Part]) -> None:
     prefetch_stats(part.source.path for part in parts)
     missing = [str(part.source) for part in parts if part.source.status is None]
-    if registry.family_at(reader.path) != "rlds":  # its parts come from a listing, and not from its metadata
-        listed = {str(part.source) for part in parts}
-        missing += sorted({str(file) for shard in reader.shards for file in shard.files()} - listed)
     if missing:
         raise DataError(
-            f"{reader.path} is itself partial: {len(missing)} of its files are missing or not listed, such as "
-            f"{missing[0]}. Name a whole copy with --from, or take only its first --episodes."
+            f"{reader.path} is itself partial: {len(missing)} of its files are missing, such as {missing[0]}. "
+            "Name a whole copy with --from, or take only its first --episodes."
         )
+
+
+def _whole_folder(reader: DatasetReader, marker: str) -> FolderTransfer:
+    transfer = FolderTransfer(reader.path)
+    if marker not in {part.name for part in transfer.parts}:
+        raise ConfigError(f"The files of {reader.path} cannot be listed. Name another copy, or pass --episodes.")
+    listed = {str(part.source) for part in transfer.parts}
+    if missing := sorted({str(file) for shard in reader.shards for file in shard.files()} - listed):
+        warn(f"The source lacks {len(missing)} files that its metadata names, such as {missing[0]}.", stacklevel=2)
+    return transfer
 
 
 def _check_apart(source: Location, destination: Path) -> None:
