@@ -114,6 +114,8 @@ class Copier(DatasetWriter[_Value]):
 
     def __init__(self, inputs: CopyInputs, options: WriteOptions) -> None:
         super().__init__(options)
+        self.kept: set[str] = set()
+        """Those of the sources' `Encoder.leftovers` that it sees to itself."""
 
     @abc.abstractmethod
     def copy(self, source: int, episode: EpisodeRef) -> _Value | Skipped:
@@ -144,6 +146,11 @@ class Encoder(DatasetWriter[_Value]):
     def translate(reader: DatasetReader) -> Translation:
         """How a dataset of this format reads in the common vocabulary, when it is a conversion's source."""
         return Translation.identity(reader)
+
+    @staticmethod
+    def leftovers(reader: DatasetReader) -> list[str]:
+        """The names of the files, columns and fields that a dataset of this format has, and its episodes lack."""
+        return []
 
     def mapping(self) -> list[str]:
         """A line for each key, which says what it becomes. Work is resumed only if these are the same."""

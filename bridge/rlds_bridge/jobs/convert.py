@@ -6,6 +6,7 @@ from typing import Any, Literal
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.formats import registry
+from rlds_bridge.formats.leftovers import leftover_notes
 from rlds_bridge.formats.writer import Contents, Encoder, FileLimits, WriteOptions
 from rlds_bridge.index.fingerprint import Fingerprint, fingerprint
 from rlds_bridge.jobs import checkpoints
@@ -124,6 +125,8 @@ def plan_conversion(
         lines = []
     else:
         raise ConfigError(f"A recipe has no part in converting to {options.format}. Give it to the loader instead.")
+    if not job.is_link:
+        notes += leftover_notes(reader.path, registry.encoder_of(family).leftovers(reader))
     encoder = (new_encoder or encoder_type)(contents, options)
     rate = encoder.provenance["fps"]
     count = sum(len(unit.episodes) for unit in units)

@@ -9,6 +9,7 @@ from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.tree import flatten
 from rlds_bridge.formats import registry
 from rlds_bridge.formats.agreement import check_agreement
+from rlds_bridge.formats.leftovers import leftover_notes
 from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.formats.vocabulary import Translation
 from rlds_bridge.formats.writer import CopyInputs, Encoder, FileLimits, WriteOptions
@@ -100,11 +101,15 @@ def plan_merge(job: Job, sources: Sequence[JobSource], units: Sequence[Unit]) ->
         raise ConfigError(f"{family} sources give {family}. Convert the result to get {options.format}.")
     process: CopyEpisode | EncodeEpisode
     notes: list[str] = []
+    kept: set[str] = set()
     if encoder_type.copier:
         policies = [source.policy for source in sources]
         process = CopyEpisode(encoder_type.copier(CopyInputs(readers, policies, job.changes.rename), options))
+        kept = process.writer.kept
     else:
         process = _plan_encoding(job, readers, encoder_type, options, notes)
+    for reader in {str(reader.path): reader for reader in readers}.values():
+        notes += leftover_notes(reader.path, [name for name in encoder_type.leftovers(reader) if name not in kept])
     return Plan(
         verb="Merging",
         process=process,

@@ -13,13 +13,15 @@ from rlds_bridge.core.quantiles import summarize
 from rlds_bridge.core.text import as_text
 from rlds_bridge.formats.agreement import check_agreement
 from rlds_bridge.formats.lerobot import card
+from rlds_bridge.formats.lerobot.binary_values import as_base64, base64_note
 from rlds_bridge.formats.lerobot.features import INDEX_COLUMNS, Feature, check_name
 from rlds_bridge.formats.lerobot.layouts import layout_of
-from rlds_bridge.formats.lerobot.naming import metadata_types
+from rlds_bridge.formats.lerobot.naming import as_kind, flat_extras, metadata_types
 from rlds_bridge.formats.lerobot.reader import LeRobotReader
 from rlds_bridge.formats.lerobot.shard import ParquetShard
 from rlds_bridge.formats.lerobot.statistics import QUANTILES
 from rlds_bridge.formats.lerobot.stored_statistics import count_pixels, read_stored_statistics
+from rlds_bridge.formats.lerobot.subtasks import SUBTASK_COLUMN, SUBTASKS_NAME, MergedSubtasks
 from rlds_bridge.formats.lerobot.writer import TOLERANCE, EncodedEpisode, FolderWriter
 from rlds_bridge.formats.mp4.clips import Clip
 from rlds_bridge.formats.mp4.seeking import is_spliced
@@ -49,6 +51,8 @@ class LeRobotCopier(Copier[EncodedEpisode]):
         self._names = self._new_names()
         self._features, self._robot = self._shared_features()
         self._metadata = self._metadata_columns()
+        self._subtasks = MergedSubtasks([reader.path for reader in self._readers], self.notes)
+        self.kept |= {SUBTASKS_NAME, _MODALITY}
         tasks = dict.fromkeys(task for reader in self._readers for task in reader.description.tasks.values())
         self._task_numbers = {task: number for number, task in enumerate(tasks)}
         self._statistics = [
@@ -70,14 +74,19 @@ class LeRobotCopier(Copier[EncodedEpisode]):
         tasks = [as_text(task) for task in stored["task"]]
         if not tasks:
             return Skipped(Cause.EMPTY, "it has no rows")
-        fields = shard.entries[episode.record].fields
-        metadata = {key: fields.get(key) for key in self._metadata} | {"source/dataset": reader.name}
+        fields = flat_extras(shard.entries[episode.record])
+        metadata = {
+            key: as_kind(fields.get(key), *kind) for key, kind in self._metadata.items() if key not in _SOURCE_COLUMNS
+        }
+        metadata = {**dict.fromkeys(self._metadata), **metadata, "source/dataset": reader.name}
         copied = EncodedEpisode(tasks=tasks, columns={}, pixels={}, known={}, metadata=metadata)
         tables = self._statistics[source].tables
         try:
             for old, name in self._names[source].items():
                 feature = reader.description.features[old]
                 values = self._copy_column(feature, stored[old], reader.description.tasks)
+                if SUBTASK_COLUMN in (old, name) and feature.dtype.startswith(("int", "uint")):
+                    values = self._subtasks.renumbered(source, values)
                 copied["columns"][name] = values
                 if feature.is_numeric:
                     copied["known"][name] = summarize(values.reshape(-1, feature.shape[-1]), QUANTILES)
@@ -115,6 +124,7 @@ class LeRobotCopier(Copier[EncodedEpisode]):
         for source in sorted(retimed):
             self.notes.append(f"The timestamps of {self._readers[source].path} are set to its frames' times.")
         self._copy_modality(folder)
+        self._subtasks.write(folder)
 
     def write_card(self, folder: Path, origin: str, details: str) -> None:
         card.write_card(folder, origin, details)
@@ -137,6 +147,10 @@ class LeRobotCopier(Copier[EncodedEpisode]):
         for reader, names in zip(self._readers, self._names, strict=True):
             own = {new: _renamed(reader.description.features[old], new, self._rename) for old, new in names.items()}
             robot = None if _ROBOT in self._rename else reader.robot
+            for name in [name for name, feature in own.items() if feature.dtype == "binary"]:
+                own[name] = own[name].with_entry(dtype="string")
+                if base64_note(name) not in self.notes:
+                    self.notes.append(base64_note(name))
             renamed.append(own)
             facts.append({"fps": reader.rate, _ROBOT: robot, **_facts(own, all_names)})
         shared = check_agreement(self._readers, facts)
@@ -153,14 +167,19 @@ class LeRobotCopier(Copier[EncodedEpisode]):
         """The dtype and rank of each extra column of the table of episodes."""
         entries = [entry for reader in self._readers for entry in reader.entries]
         types = metadata_types(entries) | _SOURCE_COLUMNS
-        untyped = {key for entry in entries for key in entry.extras} - types.keys()
+        untyped = {key for entry in entries for key in flat_extras(entry)} - types.keys()
         if untyped:
-            self.notes.append(f"The episodes' {sorted(untyped)} are left out: they hold no numbers or text.")
+            self.notes.append(f"The episodes' {sorted(untyped)} are left out: they hold no values.")
+        objects = {key for entry in entries for key, value in entry.extras.items() if isinstance(value, Mapping)}
+        if objects:
+            self.notes.append(f"The episodes' {sorted(objects)} are stored as a column for each of their fields.")
         return types
 
     def _copy_column(self, feature: Feature, values: Any, tasks: Mapping[int, str]) -> Any:
         if isinstance(values, VideoFrames):
             return _clip(values)
+        if feature.dtype == "binary":
+            return as_base64(values)
         if feature.name.startswith("annotation.") and feature.dtype == "int64":  # GR00T's are task indices too
             numbers = values.ravel().tolist()
             if set(numbers) <= tasks.keys():
@@ -185,6 +204,8 @@ def _renamed(feature: Feature, name: str, rename: Renames) -> Feature:
     entry = {"names": None, **(feature.entry or {})}
     if entry.pop("video_info", None):  # where version 2.0 keeps them
         entry["info"] = feature.video_info
+    if feature.video_info.get("has_audio"):
+        entry["info"] = {**feature.video_info, "has_audio": False}
     dimensions = feature.names and tuple(rename.get(dimension) or dimension for dimension in feature.names)
     if dimensions != feature.names:
         entry["names"] = dimensions

@@ -17,10 +17,12 @@ from rlds_bridge.core.schema import ImageSpec
 from rlds_bridge.core.text import as_text
 from rlds_bridge.core.tree import flatten
 from rlds_bridge.formats.lerobot import card, translation, video
+from rlds_bridge.formats.lerobot.binary_values import as_base64, base64_note, is_binary
 from rlds_bridge.formats.lerobot.copier import LeRobotCopier
-from rlds_bridge.formats.lerobot.depth_images import encode_depth
+from rlds_bridge.formats.lerobot.depth_images import encode_depth, in_unit
 from rlds_bridge.formats.lerobot.feature_map import map_features, map_metadata
 from rlds_bridge.formats.lerobot.features import Feature, exact_rate, plain_rate
+from rlds_bridge.formats.lerobot.leftovers import leftovers
 from rlds_bridge.formats.lerobot.reader import LeRobotReader
 from rlds_bridge.formats.lerobot.statistics import PixelCounts
 from rlds_bridge.formats.lerobot.writer import EncodedEpisode, FolderWriter
@@ -44,6 +46,9 @@ class LeRobotEncoder(Encoder[EncodedEpisode]):
         self._fps = exact_rate(contents.rate)
         self._task_source = steps.task_source
         self._features = map_features(steps, contents.origin, options, self.notes)
+        texts = [key for key, feature in self._features.items() if feature.dtype == "string"]
+        self._binary = [key for key in texts if is_binary(steps.first.steps[key])]
+        self.notes += map(base64_note, self._binary)
         self._metadata = map_metadata(contents.schema, self.notes)
         self.provenance = {
             "fps": plain_rate(self._fps),
@@ -54,6 +59,11 @@ class LeRobotEncoder(Encoder[EncodedEpisode]):
     def translate(reader: DatasetReader) -> Translation:
         assert isinstance(reader, LeRobotReader)
         return translation.translate(reader)
+
+    @staticmethod
+    def leftovers(reader: DatasetReader) -> list[str]:
+        assert isinstance(reader, LeRobotReader)
+        return leftovers(reader)
 
     def mapping(self) -> list[str]:
         lines = [f"{key} -> {feature.name}: {_describe(feature)}" for key, feature in self._features.items()]
@@ -73,7 +83,7 @@ class LeRobotEncoder(Encoder[EncodedEpisode]):
                     columns[feature.name] = self._encode_camera(feature, values, counts)
                     pixels[feature.name] = counts.pack()
                 else:
-                    columns[feature.name] = _column(feature, values)
+                    columns[feature.name] = _column(feature, as_base64(values) if key in self._binary else values)
             except DataError as error:
                 raise error.at(repr(key)) from None
         stored = flatten(episode.metadata)
@@ -98,7 +108,8 @@ class LeRobotEncoder(Encoder[EncodedEpisode]):
 
     def _encode_camera(self, feature: Feature, images: Any, counts: PixelCounts) -> bytes | list[bytes]:
         """One video, or an image for each step."""
-        frames = counted_frames(feature, images, counts)
+        stored = (in_unit(image, feature.depth_unit) for image in images) if feature.depth_unit else images
+        frames = counted_frames(feature, stored, counts)
         if feature.encoding:
             return video.encode(frames, feature.shape, feature.encoding, self._fps)
         if feature.depth_unit:

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rlds_bridge.core.frames import is_images
 from rlds_bridge.core.schema import ImageSpec, Schema, schema_leaves
+from rlds_bridge.formats.lerobot.depth_images import fits_16_bits
 from rlds_bridge.formats.lerobot.features import RESERVED_NAMES, Feature, check_name
 from rlds_bridge.formats.lerobot.layouts import layout_of
 from rlds_bridge.formats.lerobot.video import VideoEncoding
@@ -26,6 +26,8 @@ _FEATURE_NAMES = {
     "discount": "next.discount",
 }
 _MOST_AXES = 5
+# What a dataset from LeRobot gains in another format, or has counted anew when it comes back.
+_MADE_ON_THE_WAY = {DONE, TERMINATED, "reward", "discount", *RESERVED_NAMES}
 
 
 class _Unstorable(Exception):
@@ -39,7 +41,11 @@ def map_features(
     implied = {TASK, *FLAGS, *steps.redundant}
     features = {}
     for key, values in steps.first.steps.items():
-        if key in implied or (origin and key not in origin.features) or (key == STATE and not values.size):
+        if key in implied or (key == STATE and not values.size):
+            continue
+        if origin and key not in origin.features:
+            if key not in _MADE_ON_THE_WAY:
+                notes.append(f"{key} is left out: the LeRobot dataset that this came from lacks it. --raw keeps it.")
             continue
         try:
             feature = _feature(key, steps, options, notes)
@@ -74,7 +80,7 @@ def _feature(key: str, steps: Standardization, options: WriteOptions, notes: lis
     if not hasattr(values, "__len__") or len(values) != len(steps.first):
         raise _Unstorable("after the recipe's transform it no longer has one value a step")
     if is_images(values) or key in steps.depth or key in steps.cameras:
-        return _camera(key, np.atleast_3d(values[0]), key in steps.depth, options, notes)
+        return _camera(key, values, key in steps.depth, options, notes)
     array = np.asarray(values, object if isinstance(values[0], str | bytes) else None)
     is_text = array.size and isinstance(array.flat[0], str | bytes)
     dtype = "string" if is_text else array.dtype.name
@@ -90,7 +96,8 @@ def _feature(key: str, steps: Standardization, options: WriteOptions, notes: lis
     return Feature(_FEATURE_NAMES.get(key, name), _stored_dtype(dtype), shape, steps.dimension_names.get(key))
 
 
-def _camera(key: str, image: NDArray[Any], is_depth: bool, options: WriteOptions, notes: list[str]) -> Feature:
+def _camera(key: str, images: Any, is_depth: bool, options: WriteOptions, notes: list[str]) -> Feature:
+    image = np.atleast_3d(images[0])
     name = "observation.images." + ("image" if key == "observation" else _dotted(key.removeprefix("observation/")))
     if image.dtype.kind not in "iuf" or image.ndim != 3:
         raise _Unstorable("it is named as a camera, but holds no pixels")
@@ -98,7 +105,11 @@ def _camera(key: str, image: NDArray[Any], is_depth: bool, options: WriteOptions
     if channels == 1 and (is_depth or image.dtype != np.uint8 or "depth" in key):
         if not layout_of(options).HOLDS_DEPTH:
             raise _Unstorable("LeRobot v2.1 has no depth images")
-        return Feature(name, "image", (height, width, 1), depth_unit="m" if image.dtype.kind == "f" else "mm")
+        in_metres = image.dtype.kind == "f"
+        if not (in_metres or np.can_cast(image.dtype, np.uint16) or all(map(fits_16_bits, images))):
+            notes.append(f"{key} is divided by 1000 and stored as metres: it has millimetres outside 0 to 65535.")
+            in_metres = True
+        return Feature(name, "image", (height, width, 1), depth_unit="m" if in_metres else "mm")
     if image.dtype != np.uint8:
         raise _Unstorable(f"LeRobot's colour images are uint8, and it is {image.dtype}")
     if channels in (2, 4):

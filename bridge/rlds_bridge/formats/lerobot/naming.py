@@ -1,6 +1,8 @@
 """LeRobot's dotted feature names as the nested dicts of an `Episode`."""
 
+import json
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +11,9 @@ from rlds_bridge.core.tree import Tree, flatten, nested
 from rlds_bridge.formats.lerobot.metadata import EpisodeRow
 
 _DTYPES = {bool: "bool", int: "int64", float: "float64", str: "string"}
+_NUMBERS = ("bool", "int64", "float64")  # each holds those before it
+_TEXT = ("string", 0)
+_JSON = ("json", 0)
 
 
 def paths(names: Iterable[str]) -> dict[str, str]:
@@ -16,19 +21,49 @@ def paths(names: Iterable[str]) -> dict[str, str]:
     return {name: path for path, name in flatten(nested({name: name for name in names})).items()}
 
 
+def flat_extras(entry: EpisodeRow) -> dict[str, Any]:
+    """An episode's extra columns, with one named `a/b` for each field of a nested object."""
+    return flatten(entry.extras)
+
+
 def metadata_types(entries: Iterable[EpisodeRow]) -> dict[str, tuple[str, int]]:
-    """The dtype and rank of each extra column that holds numbers or text, or lists of them."""
-    types: dict[str, tuple[str, int]] = {}
+    """The dtype and rank of each of the `flat_extras` that has a value. What no array could hold is text."""
+    kinds: dict[str, set[tuple[str, int]]] = {}
     for entry in entries:
-        for key, value in entry.extras.items():
-            rank = 0
-            while isinstance(value, list) and value:
-                value = value[0]
-                rank += 1
-            is_open = key not in types or types[key][0] == "int64"  # JSON's 1 may precede a 1.5
-            if is_open and type(value) in _DTYPES:
-                types[key] = _DTYPES[type(value)], rank
-    return types
+        for key, value in flat_extras(entry).items():
+            if value is not None and value != []:
+                kinds.setdefault(key, set()).add(_kind(value))
+    return {key: _common_kind(own) for key, own in kinds.items()}
+
+
+def as_kind(value: Any, dtype: str, rank: int) -> Any:
+    """A value of a column in the type that `metadata_types` gave it. What is not text becomes so as JSON."""
+    if value is None or (value == [] and (dtype, rank) != _TEXT):
+        return value if rank else None
+    if dtype != "string":
+        return np.array(value, dtype).tolist()
+    return value if rank or isinstance(value, str) else json.dumps(value, default=str)
+
+
+def _kind(value: object) -> tuple[str, int]:
+    if not isinstance(value, list):
+        is_too_large = isinstance(value, int) and not -(2**63) <= value < 2**63
+        return _JSON if is_too_large else (_DTYPES.get(type(value), _JSON[0]), 0)
+    kinds = set(map(_kind, value))
+    dtypes = {dtype for dtype, _ in kinds}
+    if len({rank for _, rank in kinds}) != 1 or not (dtypes == {"string"} or dtypes <= set(_NUMBERS)):
+        return _JSON
+    dtype, rank = _common_kind(kinds)
+    is_ragged = rank and len({np.shape(item) for item in value}) > 1
+    return _JSON if is_ragged or (dtype == "string" and rank) else (dtype, rank + 1)
+
+
+def _common_kind(kinds: set[tuple[str, int]]) -> tuple[str, int]:
+    dtypes = {dtype for dtype, _ in kinds}
+    rank, *other_ranks = {rank for _, rank in kinds}
+    if not other_ranks and dtypes <= set(_NUMBERS):
+        return max(dtypes, key=_NUMBERS.index), rank
+    return ("string", rank) if not other_ranks and dtypes == {"string"} else _TEXT
 
 
 def metadata_specs(entries: Iterable[EpisodeRow]) -> Tree:
@@ -36,7 +71,7 @@ def metadata_specs(entries: Iterable[EpisodeRow]) -> Tree:
     specs: dict[str, TensorSpec] = {}
     for column, (dtype, rank) in metadata_types(entries).items():
         key = column.removeprefix("metadata/")
-        if column.startswith("source/") or key.partition("/")[0] == "steps" or (dtype == "string" and rank > 1):
+        if column.startswith("source/") or key.partition("/")[0] == "steps":
             continue
         if dtype == "string" and not rank:
             specs[key] = TextSpec()
@@ -48,8 +83,10 @@ def metadata_specs(entries: Iterable[EpisodeRow]) -> Tree:
 def episode_metadata(entry: EpisodeRow, schema: Schema) -> Tree:
     """An episode's `metadata`, from its line in the table of episodes. A value that it lacks is zero or empty."""
     values = {}
+    extras = flat_extras(entry)
     for key, spec in flatten(schema.metadata).items():
-        value = entry.fields.get(f"metadata/{key}", entry.fields.get(key))
+        value = extras.get(f"metadata/{key}", extras.get(key, entry.fields.get(key)))
+        value = as_kind(value, spec.dtype, len(spec.shape))
         if value is None or value == []:
             value = np.full((0,) * len(spec.shape), "" if spec.dtype == "string" else 0)
         if spec.dtype == "string":

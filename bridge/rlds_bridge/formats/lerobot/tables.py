@@ -21,15 +21,15 @@ def rows_table(features: Sequence[Feature], columns: Mapping[str, Any]) -> pa.Ta
     return pa.table(arrays, metadata=metadata)
 
 
-def tasks_table(tasks: Sequence[str]) -> pa.Table:
+def tasks_table(tasks: Sequence[str], kind: str = "task") -> pa.Table:
     """The content of meta/tasks.parquet. LeRobot reads it with pandas, and wants the text as the frame's index."""
-    kinds = {"task_index": ("int64", "int64"), "task": ("unicode", "object")}
+    kinds = {f"{kind}_index": ("int64", "int64"), kind: ("unicode", "object")}
     columns = [
-        {"name": name, "field_name": name, "pandas_type": kind, "numpy_type": dtype, "metadata": None}
-        for name, (kind, dtype) in kinds.items()
+        {"name": name, "field_name": name, "pandas_type": stated, "numpy_type": dtype, "metadata": None}
+        for name, (stated, dtype) in kinds.items()
     ]
-    pandas = {"index_columns": ["task"], "column_indexes": [], "columns": columns, "pandas_version": "2.0.0"}
-    return pa.table({"task_index": np.arange(len(tasks)), "task": tasks}, metadata={"pandas": json.dumps(pandas)})
+    pandas = {"index_columns": [kind], "column_indexes": [], "columns": columns, "pandas_version": "2.0.0"}
+    return pa.table({f"{kind}_index": np.arange(len(tasks)), kind: tasks}, metadata={"pandas": json.dumps(pandas)})
 
 
 def nested_type(dtype: str, rank: int) -> pa.DataType:

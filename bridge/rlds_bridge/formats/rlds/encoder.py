@@ -12,6 +12,7 @@ from rlds_bridge.core.schema import ImageSpec, Schema, Spec, TensorSpec
 from rlds_bridge.core.tree import flatten, nested
 from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.formats.rlds.copier import RldsCopier
+from rlds_bridge.formats.rlds.leftovers import leftovers
 from rlds_bridge.formats.rlds.recording_info import RECORDING_INFO_NAME, RecordingInfo, read_recording_info
 from rlds_bridge.formats.rlds.serialize import serialize
 from rlds_bridge.formats.rlds.writer import ShardWriter, check_identity, identity_of, writable_columns
@@ -42,6 +43,10 @@ class RldsEncoder(Encoder[bytes]):
     def translate(reader: DatasetReader) -> Translation:
         info = read_recording_info(reader.path)
         return Translation.identity(reader, Origin.from_json(info.lerobot) if info and info.lerobot else None)
+
+    @staticmethod
+    def leftovers(reader: DatasetReader) -> list[str]:
+        return leftovers(reader)
 
     def encode(self, episode: Episode) -> bytes:
         count = len(episode)
