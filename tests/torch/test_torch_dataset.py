@@ -1,4 +1,3 @@
-import gc
 import itertools
 import json
 import shutil
@@ -6,7 +5,6 @@ import subprocess
 import sys
 import threading
 import time
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +14,7 @@ from torch.utils.data import DataLoader, default_collate
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import rlds_bridge as rb
-from support.toy_data import SHARED, assert_same, head, ids, needs_shared, write
+from support.toy_data import SHARED, assert_same, head, ids, needs_shared, python, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork", "ignore:'set_vital'")
 STEPS = 19 + 12
@@ -237,22 +235,25 @@ def test_the_process_exits_quietly_in_mid_stream(folders):
     assert done.returncode == 0 and "Error" not in done.stderr
 
 
-@pytest.mark.parametrize("blocks", [None, rb.Blocks(window=64, lanes=4)])
+@pytest.mark.parametrize("blocks", ["None", "rb.Blocks(window=64, lanes=4)"])
 def test_memory_stays_flat(tmp_path, blocks):
-    batches = iter(rb.TorchRLDSDataset(rb.Pipeline([write(tmp_path)], blocks=blocks), batch_size=64, threads=0))
-    held = []
-    head(batches, 8)
-    tracemalloc.start()
-    try:
-        for _ in range(3):
-            for _ in range(32):
-                next(batches)
-            gc.collect()
-            sys._clear_type_cache()  # it holds on to thousands of attribute names
-            held.append(tracemalloc.get_traced_memory()[0])
-    finally:
-        tracemalloc.stop()
-    assert held[2] - held[0] < 30_000  # under 8 bytes a sample
+    """In a process of its own, since tracing also counts the threads that other tests' libraries leave behind."""
+    code = f"""
+import gc, sys, tracemalloc
+import rlds_bridge as rb
+batches = iter(rb.TorchRLDSDataset(rb.Pipeline([sys.argv[1]], blocks={blocks}), batch_size=64, threads=0))
+for _ in range(8):
+    next(batches)
+tracemalloc.start()
+for _ in range(3):
+    for _ in range(32):
+        next(batches)
+    gc.collect()
+    sys._clear_type_cache()  # it holds on to thousands of attribute names
+    print(tracemalloc.get_traced_memory()[0])
+"""
+    first, _, last = map(int, python(code, write(tmp_path)).split())
+    assert last - first < 30_000  # under 8 bytes a sample
 
 
 @needs_shared
