@@ -1,8 +1,10 @@
 """LeRobot datasets whose metadata is odd or wrong: the files win, and a bad episode spares the others."""
 
+import itertools
 import json
 import warnings
 
+import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -194,6 +196,20 @@ def test_lists_of_any_length_stay_structured(tmp_path):
     assert json.loads(rb.open_dataset(draft.write(tmp_path))[2].steps["boxes"][1]) == [1, 1, 1]
 
 
+def test_a_reward_that_is_null_until_the_end(tmp_path):
+    draft = Draft(video=False)
+    draft.add("next.reward", "float32", [1], lambda e, t: 0.5 if t + 1 == draft.lengths[e] else None, pa.float32())
+    items = rb.LeRobotStream(draft.write(tmp_path), [0], shuffle=False)
+    assert [item["next.reward"] for item in items] == [None, None, 0.5]
+
+
+def test_tasks_numbered_from_one_that_no_episode_lists(tmp_path):
+    draft = Draft()
+    CHANGES["tasks numbered from one"](draft)
+    CHANGES["no listed tasks"](draft)
+    assert_read_right(rb.open_dataset(draft.write(tmp_path)), draft)
+
+
 @pytest.mark.parametrize("name", ["nested names", "names by group", "names by place"])
 def test_dimension_names_in_any_form(name, tmp_path):
     draft = Draft(video=False)
@@ -247,3 +263,31 @@ def test_a_link_states_what_the_files_hold(tmp_path):
     assert info["total_frames"] == 12 and info["features"][FRONT]["shape"] == [64, 96, 3]
     table = pq.read_table(tmp_path / "link/meta/episodes/chunk-000/file-000.parquet").to_pydict()
     assert table["length"] == [3, 5, 4] and table["dataset_to_index"] == [3, 8, 12]
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_no_odd_value_in_the_metadata_shows_a_python_error(version, tmp_path):
+    plain = Draft(version, (2, 1))
+    places = [(lambda d: d.info, key) for key in plain.info]
+    places += [(lambda d: d.lines[0], key) for key in plain.lines[0] if version == "v2.1"]
+    places += [(lambda d, n=name: d.features[n], key) for name in ("action", FRONT) for key in plain.features[name]]
+    plain.write(tmp_path)
+    refused = 0
+    for (holder, key), value in itertools.product(places, [None, -1, 1e30, "x", [], [None], {"a": []}, True]):
+        draft = Draft(version, (2, 1))
+        draft.cameras = []  # the videos are there already
+        holder(draft)[key] = value
+        try:
+            list(rb.open_dataset(draft.write(tmp_path)))
+        except rb.DataError as error:
+            assert "Error(" not in str(error) and str(tmp_path) in str(error), (key, value)
+            refused += 1
+    assert refused
+
+
+def test_stale_pointers_at_a_url(tmp_path):
+    draft = Draft()
+    CHANGES["stale file pointers"](draft)
+    url = f"memory://{tmp_path.name}"
+    fsspec.filesystem("memory").put(str(draft.write(tmp_path)), url, recursive=True)
+    assert_read_right(rb.open_dataset(url), draft)

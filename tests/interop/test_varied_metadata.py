@@ -31,8 +31,8 @@ def varied(number):
     return draft, names
 
 
-def items_of(root, count):
-    dataset = LeRobotDataset("local/varied", root=root, video_backend="pyav")
+def items_of(root, count, deltas):
+    dataset = LeRobotDataset("local/varied", root=root, video_backend="pyav", delta_timestamps=deltas)
     return [dataset[row] for row in range(count)]
 
 
@@ -52,11 +52,13 @@ def test_we_read_what_it_reads(number, tmp_path):
     print(names)
     root = draft.write(tmp_path / "set")
     count = len(draft.steps)
-    expected = items_of(root, count)
-    assert_same(rb.LeRobotStream(root, shuffle=False), expected)
+    # LeRobot's own windows are wrong where dataset_to_index is.
+    deltas = None if "the last row as the end" in names else dict.fromkeys(["action", *draft.cameras], (-0.1, 0, 0.2))
+    expected = items_of(root, count, deltas)
+    assert_same(rb.LeRobotStream(root, delta_timestamps=deltas, shuffle=False), expected)
     assert main(["verify", str(root)]) == 0
 
     rb.link(root, tmp_path / "link")
-    assert_same(items_of(tmp_path / "link", count), expected)
+    assert_same(items_of(tmp_path / "link", count, deltas), expected)
     rb.merge([root], tmp_path / "merged")
-    assert_same(items_of(tmp_path / "merged", count), expected)
+    assert_same(items_of(tmp_path / "merged", count, deltas), expected)

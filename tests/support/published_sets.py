@@ -141,6 +141,10 @@ def add_images(draft, stated_shape, stored_shape, dtype=np.uint8, scale=1, name=
     draft.add(name, "image", stated_shape, cell, **entry)
 
 
+def _small_image(level):
+    return image_cell(np.full((4, 6, 3), level, np.uint8))
+
+
 def _without(mapping, *keys):
     for key in keys:
         mapping.pop(key, None)
@@ -197,6 +201,8 @@ CHANGES = {
     "numbers for flags": lambda d: d.add("next.done", "bool", [1], lambda e, t: int(t == d.lengths[e] - 1)),
     "numbers for text": lambda d: d.add("note", "string", [1], lambda e, t: t),
     "large text": lambda d: d.add("note", "large_string", [1], lambda e, t: f"step {t}", pa.large_string()),
+    "a column of nulls": lambda d: d.add("unused", "float32", [1], lambda e, t: None, pa.float32()),
+    "images as plain bytes": lambda d: d.add("bare", "image", [4, 6, 3], lambda e, t: _small_image(t)["bytes"]),
     "small indices": lambda d: d.store("episode_index", lambda e, t: e, pa.int32()),
     "channels first": lambda d: _edit_video(d, shape=[3, 64, 96], names=["channels", "height", "width"]),
     "the size before resizing": lambda d: _edit_video(d, shape=[480, 640, 3]),

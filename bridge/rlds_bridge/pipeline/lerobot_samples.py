@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import ConfigError, DataError, choices
 from rlds_bridge.core.frames import object_array
-from rlds_bridge.core.text import warn
+from rlds_bridge.core.text import Binary, warn
 from rlds_bridge.core.tree import Tree, map_leaves
 from rlds_bridge.formats.lerobot.features import Feature
 from rlds_bridge.formats.lerobot.linked_shard import ConvertedFrames
@@ -139,8 +139,8 @@ class LeRobotSamples:
     def _texts(self, feature: Feature, episodes: IntArray, steps: IntArray) -> NDArray[np.object_]:
         """Strings, binary values, or the structured values that the index holds as JSON."""
         stored = self._index.texts(feature.name, episodes, steps)
-        if feature.dtype == "binary":  # `bytes` in a batch are taken for text
-            return object_array(list(map(bytearray, stored.ravel().tolist()))).reshape(stored.shape)
+        if feature.dtype == "binary":
+            return object_array(list(map(Binary, stored.ravel().tolist()))).reshape(stored.shape)
         texts = [data.decode(errors="replace") for data in stored.ravel().tolist()]
         return object_array(texts if feature.dtype == "string" else list(map(json.loads, texts))).reshape(stored.shape)
 

@@ -125,6 +125,4 @@ def to_item(sample: Tree) -> Sample:
     for key, value in sample.items():
         if isinstance(value, np.ndarray | np.generic):
             item[key] = torch.from_numpy(np.asarray(value))
-        elif isinstance(value, bytearray):
-            item[key] = bytes(value)  # which a DataLoader collates as one value
     return item

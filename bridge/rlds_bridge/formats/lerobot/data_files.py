@@ -69,13 +69,14 @@ def read_sample(path: Location, episode_index: int | None, is_wanted: Callable[[
     """The first rows of an episode, or of the file, in the columns whose Arrow field `is_wanted`."""
     with open_parquet(PinnedFile(path)) as parquet:
         schema = parquet.schema_arrow
-        names = [field.name for field in schema if is_wanted(field) or field.name == "episode_index"]
         groups = [
             number
             for number, episodes in enumerate(_episodes_of_groups(parquet))
             if episode_index is None or episodes is None or episode_index in episodes
         ]
         for group in groups:
+            always = {"episode_index", *_with_nulls(parquet.metadata.row_group(group))}
+            names = [field.name for field in schema if is_wanted(field) or field.name in always]
             for batch in parquet.iter_batches(_SAMPLE_ROWS, [group], names, use_threads=False):
                 table = pa.Table.from_batches([batch])
                 if episode_index is not None:
@@ -100,6 +101,13 @@ def _integers(table: Any, name: str) -> Any:
     if table.column_names.count(name) != 1:
         raise DataError(f"the file has no column {name!r}. {MISMATCH_FIX}")
     return convert(Feature(name, "int64"), table[name].combine_chunks())
+
+
+def _with_nulls(group: Any) -> list[str]:
+    """The columns of a row group that the footer shows to have nulls."""
+    columns = map(group.column, range(group.num_columns))
+    found = [column for column in columns if column.statistics and column.statistics.null_count]
+    return [column.path_in_schema.partition(".list.")[0] for column in found]
 
 
 def _episodes_of_groups(parquet: Any) -> list[range | None]:

@@ -6,9 +6,11 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from rlds_bridge.core.errors import DataError
+from rlds_bridge.core.parallel import in_order
 from rlds_bridge.formats.lerobot.data_files import agrees_with, count_rows, list_data_files
 from rlds_bridge.formats.lerobot.metadata import Description, EpisodeRow, as_integer
 from rlds_bridge.formats.reader import Problem
+from rlds_bridge.storage.remote import CONNECTIONS
 
 _MOST_NAMED = 5
 
@@ -38,7 +40,7 @@ class EpisodeCheck:
         return None
 
     def _pointers_hold(self) -> bool:
-        """Whether the footers fit the table. Of a store's files only the first is asked, and the others' names."""
+        """Whether the footers fit the table. Of a whole dataset in a store, only one is read, and the files' names."""
         root = self._description.root
         lengths: dict[str, dict[int, int]] = collections.defaultdict(dict)
         for entry in self.entries:
@@ -49,8 +51,8 @@ class EpisodeCheck:
         names = [name for name, own in lengths.items() if self._wanted is None or own.keys() & self._wanted]
         if self._total > len(self.entries):
             return False
-        if not isinstance(root, Path):
-            if self._wanted is None and set(list_data_files(root)) - lengths.keys():
+        if not isinstance(root, Path) and self._wanted is None:
+            if set(list_data_files(root)) - lengths.keys():
                 return False
             names = names[:1]
         for name in names:
@@ -68,8 +70,9 @@ class EpisodeCheck:
         names = dict.fromkeys([*list_data_files(self._description.root), *filter(None, stated.values())])
         self._any_file = next(iter(names), None)
         found: dict[int, dict[str, int]] = collections.defaultdict(dict)
-        for name in names:
-            for index, count in self._count_rows(name).items():
+        threads = 1 if isinstance(self._description.root, Path) else CONNECTIONS
+        for name, counts in zip(names, in_order(self._count_rows, names, threads), strict=True):
+            for index, count in counts.items():
                 found[index][name] = count
         located = [self._located(entry, stated[entry.index], found.get(entry.index, {})) for entry in self.entries]
         moved = [entry for entry in located if entry.data_file and not entry.fault]

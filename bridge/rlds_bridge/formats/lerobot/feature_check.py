@@ -1,15 +1,16 @@
 """Where the features of info.json disagree with the files, and what holds instead."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rlds_bridge.core import codecs
 from rlds_bridge.core.errors import DataChangedError, DataError
-from rlds_bridge.formats.lerobot.data_files import Sample, read_sample
+from rlds_bridge.formats.lerobot.data_files import Sample, read_sample, read_task_indices
 from rlds_bridge.formats.lerobot.features import INDEX_COLUMNS, Feature
 from rlds_bridge.formats.lerobot.frame_matching import is_on_time
 from rlds_bridge.formats.lerobot.metadata import (
@@ -26,7 +27,7 @@ from rlds_bridge.formats.reader import Problem
 from rlds_bridge.storage.files import read_json
 
 _T = TypeVar("_T")
-_ALWAYS_SAMPLED = ("timestamp", "task_index")
+_ARROW_NAMES = {"float": "float32", "double": "float64", "large_string": "string", "large_binary": "binary"}
 
 
 class FeatureCheck:
@@ -48,7 +49,7 @@ class FeatureCheck:
         if first:
             self._add_index_columns(first)
             self._check_columns(first)
-            self._check_tasks(first)
+            self._check_tasks()
         self._check_videos()
         for name in REQUIRED_FEATURES:
             if name not in self.description.features:
@@ -69,7 +70,7 @@ class FeatureCheck:
 
     def _needs_rows(self, field: Any) -> bool:
         feature = self.description.features.get(field.name)
-        if field.name in _ALWAYS_SAMPLED:
+        if field.name == "timestamp":
             return True
         return feature is not None and field.name not in self._linked and not is_settled(feature, field.type)
 
@@ -88,7 +89,7 @@ class FeatureCheck:
             stored = _vote(stated, (_stored_feature(stated, sample) for sample in self._read_samples()))
             if stored is None and name not in REQUIRED_FEATURES:
                 self._on_missing_column(stated)
-            elif stored:
+            elif stored and (stored.is_numeric or name not in REQUIRED_FEATURES):
                 self._correct(stated, stored)
             if stored and stored.dtype == "image" and not stored.depth_unit and _is_deep(stored, first):
                 self._report(f"the feature {name!r} is colour of 16 bits, of which the top 8 are read, as in LeRobot")
@@ -103,21 +104,24 @@ class FeatureCheck:
             self._set(stated.name, None)
             self._report(f"the feature {stated.name!r} has no column in the data files, and is left out")
 
-    def _check_tasks(self, sample: Sample) -> None:
-        """LeRobot takes `task_index` for a place in tasks.parquet. The tasks that an episode lists tell if it is."""
+    def _check_tasks(self) -> None:
+        """LeRobot takes `task_index` for a row of tasks.parquet. What the episodes use and list tells if it is."""
         by_number = self.description.tasks
-        by_place = dict(enumerate(self.description.task_rows))
-        if self.description.version != "v3.0" or by_place == by_number:
+        by_row = dict(enumerate(self.description.task_rows))
+        if self.description.version != "v3.0" or by_row == by_number:
             return
-        listed = next(entry.tasks for entry in self._voters if self._samples[entry.index] is sample)
-        indices = []
-        with _unless_damaged():
-            if "task_index" in sample.columns:
-                indices = convert(Feature("task_index", "int64"), sample.columns["task_index"]).tolist()
-        fits_number, fits_place = (all(tasks.get(i) in listed for i in indices) for tasks in (by_number, by_place))
+        used: dict[int, list[int]] = {}
+        for name in dict.fromkeys(map(self.description.file, self._voters)):
+            with _unless_damaged():
+                used |= read_task_indices(self.description.root / name)
+        pairs = [(index, entry.tasks) for entry in self._entries for index in used.get(entry.index, ())]
+
+        def fit(tasks: Mapping[int, str]) -> tuple[int, int]:
+            return sum(tasks.get(index) in listed for index, listed in pairs), sum(index in tasks for index, _ in pairs)
+
         fault = "meta/tasks.parquet: task_index does not count the rows from 0"
-        if fits_place and not fits_number:
-            self.description = replace(self.description, tasks=by_place)
+        if fit(by_row) > fit(by_number):
+            self.description = replace(self.description, tasks=by_row)
             text = f"{fault}; tasks are found by their row, as in LeRobot"
         else:
             text = f"{fault}; tasks are found by it, where LeRobot would go by the row"
@@ -149,11 +153,12 @@ class FeatureCheck:
 
     def _video_sizes(self, camera: str) -> Iterator[tuple[int, int]]:
         for name in dict.fromkeys(self._video_names(camera, self._voters)):
-            size = None
+            track = None
             with _unless_damaged():
-                size = read_track(self.description.root / name).size
-            if size and all(size):
-                yield size
+                track = read_track(self.description.root / name)
+            if track and all(track.size):
+                self._note_clock(track.seconds - track.seconds[0])
+                yield track.size
 
     def _on_missing_videos(self, stated: Feature, others_are_there: bool) -> None:
         camera = stated.name
@@ -181,13 +186,17 @@ class FeatureCheck:
     def _check_clock(self, sample: Sample) -> None:
         with _unless_damaged():
             if "timestamp" in sample.columns:
-                seconds = convert(Feature("timestamp", "float64"), sample.columns["timestamp"])
-                if not is_on_time(np.arange(len(seconds)) / float(self.description.fps), seconds):
-                    self.description = replace(self.description, has_own_clock=True)
+                self._note_clock(convert(Feature("timestamp", "float64"), sample.columns["timestamp"]))
+
+    def _note_clock(self, seconds: NDArray[np.float64]) -> None:
+        if not is_on_time(np.arange(len(seconds)) / float(self.description.fps), seconds):
+            self.description = replace(self.description, has_own_clock=True)
 
     def _correct(self, stated: Feature, stored: Feature) -> None:
-        if stored != stated:
-            self._set(stated.name, stored)
+        if stored == stated:
+            return
+        self._set(stated.name, stored)
+        if stored != replace(stated, dtype=_ARROW_NAMES.get(stated.dtype, stated.dtype)):
             self._report(f"the feature {stated.name!r} is {_kind(stated)}, but the files hold {_kind(stored)}")
 
     def _set(self, name: str, feature: Feature | None) -> None:

@@ -73,7 +73,7 @@ class Description:
     task_rows: Sequence[str]
     """The tasks in the order of their file."""
     has_own_clock: bool = False
-    """Whether it has videos, and timestamps that are not frame numbers over the rate."""
+    """Whether it has videos, and rows or frames whose times are not their numbers over the rate."""
 
     @property
     def episodes_name(self) -> str:

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -9,10 +10,11 @@ from PIL import Image
 
 from rlds_bridge.core import codecs
 from rlds_bridge.core.errors import DataError
-from rlds_bridge.formats.lerobot.features import RAGGED, Feature
+from rlds_bridge.formats.lerobot.features import INDEX_COLUMNS, RAGGED, Feature
 from rlds_bridge.formats.lerobot.parquet import convert, is_binary, is_list, is_text, storage_of
 
 _DEPTH_KEYS = ("is_depth_map", "video.is_depth_map", "depth_unit")
+_NEVER_NULL = ("action", "observation.state", *(column.name for column in INDEX_COLUMNS))
 _CHANNELS = {mode: channels for channels, mode in codecs.PILLOW_MODES.items()}
 
 
@@ -28,6 +30,9 @@ def is_settled(feature: Feature, kind: Any) -> bool:
 def as_stored(feature: Feature, column: Any) -> Feature:
     """The feature that these rows are of. It is the stated one if they can be cast to that, as LeRobot does."""
     array = storage_of(column)
+    if feature.is_numeric and array.null_count and feature.name not in _NEVER_NULL:
+        # Structured, since no array of numbers has a None. Its entry stays, as LeRobot reads it by that.
+        return replace(feature, dtype=f"nullable {feature.dtype}")
     is_typed = feature.is_numeric or feature.dtype in ("string", "binary", "image")
     try:
         values = convert(feature, array) if is_typed else None
