@@ -155,7 +155,13 @@ def test_an_episode_that_is_split_between_files_is_not_cut_short(tmp_path):
 def test_videos_that_were_not_downloaded_are_an_error(version, tmp_path):
     for path in Draft(version).write(tmp_path).rglob("*.mp4"):
         path.unlink()
-    with pytest.raises(rb.DataError, match="has no video files"):
+    with pytest.raises(rb.DataError, match="has no video files.* partial download"):
+        rb.open_dataset(tmp_path)
+
+
+def test_a_missing_data_file_may_be_a_partial_download(tmp_path):
+    (Draft("v2.1").write(tmp_path) / "data/chunk-000/episode_000001.parquet").unlink()
+    with pytest.raises(rb.DataError, match="000001.parquet is missing.* `rlds-bridge download "):
         rb.open_dataset(tmp_path)
 
 

@@ -23,6 +23,7 @@ from rlds_bridge.formats.lerobot.metadata import (
 from rlds_bridge.formats.lerobot.parquet import convert
 from rlds_bridge.formats.lerobot.stored_types import as_stored, is_settled, with_size, without_depth
 from rlds_bridge.formats.mp4.track import read_track
+from rlds_bridge.formats.provenance import naming_partial_download
 from rlds_bridge.formats.reader import Problem
 from rlds_bridge.storage.files import read_json
 
@@ -167,11 +168,18 @@ class FeatureCheck:
             self._correct(stated, as_stored(stated.with_entry(dtype="image"), sample.columns[camera]))
             return
         example = next(self._video_names(camera, self._entries), None)
-        # A camera that nothing but info.json knows was never recorded. Any other's videos are lost, or not downloaded.
-        was_recorded = example is not None and not (others_are_there and not self._has_statistics(camera))
         self._set(camera, None)
         reason = f"such as {example}" if example else "and the table of episodes points to none"
-        self._report(f"the camera {camera!r} has no video files, {reason}", harmless=not was_recorded)
+        text = f"the camera {camera!r} has no video files, {reason}"
+        # A camera that nothing but info.json knows was never recorded. Any other's videos are lost, or not downloaded.
+        if example is None or (others_are_there and not self._has_statistics(camera)):
+            self._report(f"{text}; it is left out")
+            return
+        try:
+            with naming_partial_download(self.description.root, is_repository=True):
+                raise DataError(f"{text}.")
+        except DataError as error:
+            self._report(str(error), harmless=False)
 
     def _has_statistics(self, camera: str) -> bool:
         if self.description.version == "v3.0":

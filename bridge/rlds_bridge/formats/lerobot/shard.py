@@ -25,6 +25,7 @@ from rlds_bridge.formats.lerobot.parquet import MISMATCH_FIX
 from rlds_bridge.formats.lerobot.row_groups import RowReader
 from rlds_bridge.formats.mp4.video import Video, VideoFrames
 from rlds_bridge.formats.policy import CorrectionLog
+from rlds_bridge.formats.provenance import naming_partial_download
 from rlds_bridge.formats.reader import Shard, StoredEpisode
 from rlds_bridge.storage.cache import digest
 from rlds_bridge.storage.pinned import PinnedFile
@@ -57,6 +58,13 @@ class ParquetShard(Shard):
     def videos(self, records: Sequence[int] | None = None) -> list[Video]:
         episodes = self.cameras if records is None else [self.cameras[record] for record in records]
         return list(dict.fromkeys(video for cameras in episodes for video in cameras.values()))
+
+    def check(self, records: Sequence[int] | None = None) -> None:
+        for file in self.files(records):
+            if file.status is None:
+                with naming_partial_download(self.description.root, is_repository=True):
+                    file.check_present()
+        super().check(records)
 
     def signature(self, records: Sequence[int] | None = None) -> list[object]:
         # With `trust_files`, an index of the first release may lack episodes that can now be read.
