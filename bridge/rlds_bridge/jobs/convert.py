@@ -125,7 +125,7 @@ def plan_conversion(
         lines = []
     else:
         raise ConfigError(f"A recipe has no part in converting to {options.format}. Give it to the loader instead.")
-    if not job.is_link:
+    if not job.is_link and family in registry.writable_formats().values():
         notes += leftover_notes(reader.path, registry.encoder_of(family).leftovers(reader))
     encoder = (new_encoder or encoder_type)(contents, options)
     rate = encoder.provenance["fps"]

@@ -207,7 +207,9 @@ def _renamed(feature: Feature, name: str, rename: Renames) -> Feature:
     if feature.video_info.get("has_audio"):
         entry["info"] = {**feature.video_info, "has_audio": False}
     dimensions = feature.names and tuple(rename.get(dimension) or dimension for dimension in feature.names)
-    if dimensions != feature.names:
+    stated = entry["names"]
+    is_nested = isinstance(stated, list) and any(isinstance(part, list) for part in stated)
+    if dimensions != feature.names or (dimensions and is_nested):
         entry["names"] = dimensions
     return replace(feature, name=name, names=dimensions, entry=entry)
 
