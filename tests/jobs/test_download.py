@@ -343,3 +343,14 @@ def test_a_repository_that_holds_rlds_datasets_becomes_a_data_dir(mirror, tmp_pa
     shutil.copytree(mirror, tmp_path / "hub/lab/many")
     report = rb.download("lab/many", tmp_path / "data", source=tmp_path / "hub", index=False)
     assert report.paths == {MUTEX: tmp_path / "data" / MUTEX / "0.1.0"}
+
+
+def test_a_lerobot_copy_that_lacks_a_video_is_completed(tmp_path):
+    source = lerobot_sets.make(tmp_path / "hub/lab/pick", format="lerobot-v2.1")
+    path = shutil.copytree(source, tmp_path / "data/lab/pick")
+    max(path.rglob("*.mp4")).unlink()
+    with pytest.raises(rb.DataError, match="partial download or copy") as raised:
+        rb.NumpyDataset(rb.Pipeline([rb.Source(path)]))
+    run_command_in(str(raised.value).replace("` completes", f" --from {tmp_path / 'hub'}` completes"))
+    (path / "download.json").unlink()
+    assert lerobot_sets.tree_bytes(path) == lerobot_sets.tree_bytes(source)
