@@ -104,3 +104,8 @@ def test_a_warning_escapes_a_datasets_keys(tmp_path):
     with pytest.warns(UserWarning) as caught:
         rb.NumpyDataset(rb.Pipeline([rb.Source(folder, split="train")], cameras=[], proprio=True))
     assert any("k\\x1b[2J does not vary" in str(warning.message) for warning in caught)
+
+
+def test_a_catalogue_name_that_is_only_asked_for_does_not_pass_in_silence(tmp_path):
+    with pytest.warns(UserWarning, match=r"recipe is inferred.*RECIPES\['droid'\]"):
+        rb.NumpyDataset(rb.Pipeline([rb.Source(write(tmp_path), name="droid")]))

@@ -7,8 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from rlds_bridge.core.errors import BridgeError, ConfigError, raise_together
+from rlds_bridge.core.text import warn
 from rlds_bridge.formats.exclusions import read_exclusions
 from rlds_bridge.formats.policy import BadDataPolicy
+from rlds_bridge.formats.provenance import named_folder
 from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.index.columns import recipe_columns
 from rlds_bridge.index.lookup import has_index
@@ -17,7 +19,7 @@ from rlds_bridge.pipeline.actions import stride_of
 from rlds_bridge.pipeline.config import Pipeline
 from rlds_bridge.pipeline.instructions import read_instructions
 from rlds_bridge.pipeline.source_config import Source
-from rlds_bridge.recipes.catalogue import in_variant, stored_rate
+from rlds_bridge.recipes.catalogue import RECIPES, entry_of, in_variant, stored_rate
 from rlds_bridge.recipes.infer import default_recipe
 from rlds_bridge.recipes.recipe import Recipe
 
@@ -28,7 +30,7 @@ class SourcePlan:
     def __init__(
         self, source: Source, reader: DatasetReader, policy: BadDataPolicy, pipeline: Pipeline, *, train: bool
     ) -> None:
-        recipe = in_variant(source.recipe, source.variant) if source.recipe else default_recipe(reader, source.variant)
+        recipe = _choose_recipe(source, reader)
         self.name = source.name or reader.name
         self.reader = reader
         self.recipe = recipe
@@ -99,6 +101,19 @@ def _policies(sources: Sequence[Source], readers: Sequence[DatasetReader]) -> li
         if reader not in excluded:
             (excluded[reader],) = read_exclusions(source.exclude, [reader])
     return [BadDataPolicy(source.skip_bad, excluded[reader]) for source, reader in zip(sources, readers, strict=True)]
+
+
+def _choose_recipe(source: Source, reader: DatasetReader) -> Recipe:
+    if source.recipe:
+        return in_variant(source.recipe, source.variant)
+    is_own_name = source.name in (reader.name, named_folder(reader.path).name)  # of which `default_recipe` warns
+    if source.name in RECIPES and not is_own_name and entry_of(reader) is None:
+        warn(
+            f"{reader.path} is given the catalogue's name {source.name!r}, but is not known as that dataset, so its "
+            f"recipe is inferred. For the catalogue's, pass recipe=RECIPES[{source.name!r}].",
+            stacklevel=2,
+        )
+    return default_recipe(reader, source.variant)
 
 
 def _stored_rate(reader: DatasetReader, recipe: Recipe) -> float | None:

@@ -87,7 +87,7 @@ class Recipe:
     swap: Sequence[str] = ()
     """Two views that change places in half of all training samples."""
     bgr: Sequence[str] = ()
-    """Keys of cameras stored as BGR. A copy with 256 by 256 JPEGs is taken to be prepared, and RGB already."""
+    """Keys of cameras stored as BGR. Unless a copy records its order, 256 by 256 JPEGs are taken for RGB."""
     rate: float | None = None
     """Steps per second, after `transform`."""
     robot: str | None = None
