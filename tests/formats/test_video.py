@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import rlds_bridge as rb
+from rlds_bridge.cli import main
 from rlds_bridge.formats.mp4.clips import Clip
 from rlds_bridge.formats.mp4.joining import write_joined
 from rlds_bridge.formats.mp4.seeking import is_spliced, unreachable_steps
@@ -98,6 +99,7 @@ def test_a_splice_is_found_and_a_merge_takes_it_apart(tmp_path):
     write_joined(video_of(root), clips, Fraction(10))
     assert [is_spliced(frames) for frames in cameras(root)] == [False, True]
     rb.merge([root], tmp_path / "out")
+    assert [main(["verify", str(path)]) for path in (root, tmp_path / "out")] == [1, 0]
     assert [row[CAMERA] for row in rows_by_pointers(tmp_path / "out")] == [*range(46), *range(9, 24)]
 
 

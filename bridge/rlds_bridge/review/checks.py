@@ -15,11 +15,12 @@ from rlds_bridge.core.language import find_instructions
 from rlds_bridge.core.lazy_tensor import LazyTensor
 from rlds_bridge.core.schema import fits
 from rlds_bridge.core.tree import Tree, flatten
+from rlds_bridge.formats.mp4.seeking import is_spliced, unreachable_steps
 from rlds_bridge.formats.mp4.video import VideoFrames
 from rlds_bridge.recipes.recipe import Recipe, StandardizedEpisode, Vector, standardize
 
 ERRORS = ("damaged", "metadata", "image", "nan", "flags")
-WARNINGS = ("stale", "frozen", "black", "constant", "idle", "instruction", "gap", "duplicate", "empty")
+WARNINGS = ("stale", "frozen", "black", "constant", "idle", "instruction", "gap", "duplicate", "empty", "seek")
 _NOT_CONTENT = ("index", "episode_index", "task_index", "timestamp", "capture_time_ns")
 _MIN_STEPS = 10  # of a frozen or idle stretch, unless it is the whole episode
 _FROZEN_SECONDS = 1
@@ -110,6 +111,16 @@ def _check_camera(key: str, frames: Frames, rate: float | None, add_to_digest: _
         yield Flaw("black", int(black.argmax()), f"{key} is black in {black.sum()} of {len(frames)} steps")
     for run in _long_runs(repeated & ~black, _FROZEN_SECONDS, rate):
         yield Flaw("frozen", run.start, f"{key} repeats the frame before for {len(run)} steps")
+    if isinstance(frames, VideoFrames):
+        yield from _check_seeking(key, frames)
+
+
+def _check_seeking(key: str, frames: VideoFrames) -> Iterator[Flaw]:
+    fix = "`rlds-bridge merge SRC -o DST` writes a copy that it can read"
+    if is_spliced(frames):
+        yield Flaw("image", 0, f"{key} starts in an open GOP after another encoding, so LeRobot loses frames. {fix}")
+    elif steps := unreachable_steps(frames):
+        yield Flaw("seek", steps[0], f"{key} has {len(steps)} frames that LeRobot cannot seek to. {fix}")
 
 
 def _looks_same(pixels: NDArray[Any], other: NDArray[Any], noise: float) -> bool:
