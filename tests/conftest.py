@@ -10,6 +10,8 @@ NOWHERE = "127.0.0.1:1"
 os.environ.update(HF_ENDPOINT=f"http://{NOWHERE}", HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_IMPLICIT_TOKEN="1")
 os.environ.update(GCE_METADATA_HOST=NOWHERE, GCE_METADATA_ROOT=NOWHERE, GCE_METADATA_IP=NOWHERE, NO_GCE_CHECK="true")
 os.environ.update(AWS_EC2_METADATA_DISABLED="true")
+# Threads that fetch ahead may outlive the server of their test.
+os.environ.update(AWS_ENDPOINT_URL=f"http://{NOWHERE}", STORAGE_EMULATOR_HOST=f"http://{NOWHERE}")
 if not (shutil.which("nvidia-smi") or os.path.exists("/dev/nvidiactl")):
     os.environ.setdefault("TRITON_INTERPRET", "1")  # here, since Triton reads it on import, and torch may import it
 settings.register_profile(

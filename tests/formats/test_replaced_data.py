@@ -35,10 +35,10 @@ def store(request, tmp_path_factory):
         return
     if not has_rclone():
         pytest.skip("rclone 1.65 or later, the server, is not on the PATH")
-    clients._client.cache_clear()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RCLONE_DIR_CACHE_TIME", "0s")  # the server itself must see the change
         with serving(bucket.parent, request.param) as server:
+            clients._client.cache_clear()  # only now: an earlier test's threads may still be making clients
             yield bucket, "s3://bucket" if request.param == "s3" else f"{server.url}/bucket"
 
 

@@ -48,8 +48,8 @@ def local(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def servers(local):
-    clients._client.cache_clear()
     with serving(local.parent) as s3, serving(local.parent, "http") as web:
+        clients._client.cache_clear()  # only now: an earlier test's threads may still be making clients
         yield {"s3://bucket": s3, f"{web.url}/bucket": web}
 
 

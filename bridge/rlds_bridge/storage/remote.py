@@ -153,7 +153,8 @@ class Remote:
         return self.url.startswith(("http://", "https://"))
 
     def _call(self, request: Callable[[Client], _T]) -> _T:
-        return with_retries(self.url, lambda: request(client_for(self.url)))
+        client = client_for(self.url)
+        return with_retries(self.url, lambda: request(client))
 
     def _entry(self) -> Entry:
         if not self._known:
