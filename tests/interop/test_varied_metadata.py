@@ -16,7 +16,8 @@ from rlds_bridge.cli import main
 from support.published_sets import CHANGES, Draft
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-ROUNDS = int(os.environ.get("VARIED_ROUNDS", "24"))
+CYCLE = 16  # the rounds within which every change is made
+ROUNDS = int(os.environ.get("VARIED_ROUNDS", CYCLE))
 SEED = int(os.environ.get("VARIED_SEED", "0"))
 
 
@@ -24,7 +25,9 @@ def varied(number):
     """A draft and the names of its changes. The rounds take the changes in turn, so that a short run has each."""
     rng = random.Random(f"{SEED} {number}")
     draft = Draft(lengths=[rng.randint(1, 5) for _ in range(rng.randint(2, 4))], video=rng.random() < 0.85)
-    names = list(dict.fromkeys([*list(CHANGES)[number % 24 :: 24], *rng.sample(list(CHANGES), rng.randint(0, 4))]))
+    names = list(
+        dict.fromkeys([*list(CHANGES)[number % CYCLE :: CYCLE], *rng.sample(list(CHANGES), rng.randint(0, 4))])
+    )
     rng.shuffle(names)
     for name in names:
         CHANGES[name](draft)
