@@ -1,6 +1,7 @@
 """`download`, from folders and from servers on loopback."""
 
 import collections
+import dataclasses
 import json
 import os
 import re
@@ -18,7 +19,9 @@ import pytest
 
 import rlds_bridge as rb
 from rlds_bridge.cli import main
+from rlds_bridge.formats.provenance import DownloadRecord
 from rlds_bridge.formats.registry import open_reader
+from rlds_bridge.jobs.download.folder import _are_same
 from rlds_bridge.recipes.catalogue import bgr_keys, built_in
 from support import lerobot_sets, toy_data
 from support.tfds_oracle import read_with_tfds
@@ -354,3 +357,48 @@ def test_a_lerobot_copy_that_lacks_a_video_is_completed(tmp_path):
     run_command_in(str(raised.value).replace("` completes", f" --from {tmp_path / 'hub'}` completes"))
     (path / "download.json").unlink()
     assert lerobot_sets.tree_bytes(path) == lerobot_sets.tree_bytes(source)
+
+
+def test_a_file_that_was_edited_is_kept(mirror, tmp_path):
+    folder = rb.download(MUTEX, tmp_path / "data", source=mirror).paths[MUTEX]
+    edited = (folder / "features.json").read_text() + "\n\n"
+    (folder / "features.json").write_text(edited)
+    with pytest.warns(UserWarning, match="kept as .features.json.replaced-1"):
+        rb.download(MUTEX, tmp_path / "data", source=mirror)
+    assert (folder / ".features.json.replaced-1").read_text() == edited
+    (folder / "features.json").write_text(edited)
+    with pytest.warns(UserWarning, match="kept as .features.json.replaced-2"):
+        rb.download(MUTEX, tmp_path / "data", source=mirror, resize=16, overwrite=True)
+
+
+def test_a_newer_version_that_hides_the_download_is_named(mirror, tmp_path):
+    shutil.copytree(mirror / MUTEX / "0.1.0", tmp_path / "data" / MUTEX / "1.0.0")
+    with pytest.warns(UserWarning, match="means .*1.0.0, and not the version that was downloaded"):
+        rb.download(MUTEX, tmp_path / "data", source=mirror)
+
+
+def test_a_destination_may_be_a_link_and_not_a_file(mirror, tmp_path):
+    (tmp_path / "disk").mkdir()
+    (tmp_path / "data" / MUTEX).mkdir(parents=True)
+    (tmp_path / "data" / MUTEX / "0.1.0").symlink_to(tmp_path / "disk")
+    rb.download(MUTEX, tmp_path / "data", source=mirror)
+    assert len(rb.open_dataset(tmp_path / "data" / MUTEX, split="train")) == 6
+    with pytest.raises(rb.ConfigError, match="is a file"):
+        rb.download(MUTEX, tmp_path / "disk/features.json", source=mirror)
+
+
+def test_resizing_keeps_labels_and_whole_depths(tmp_path):
+    labels = np.random.default_rng(0).choice(np.uint8([0, 7]), (2, 70, 90, 3))
+    observation = {"segmentation_mask": labels, "depth": np.full((2, 70, 90, 1), 1000, np.uint16)}
+    episode = rb.Episode({"observation": observation, "action": np.eye(2)})
+    rb.write_rlds(tmp_path / "mirror/own", [episode], name="own")
+    folder = rb.download("own", tmp_path / "data", source=tmp_path / "mirror", resize=50).paths["own"]
+    resized = rb.open_dataset(folder)[0].steps["observation"]
+    np.testing.assert_array_equal(resized["segmentation_mask"], labels)
+    np.testing.assert_array_equal(resized["depth"], np.full((2, 50, 50, 1), 1000))
+
+
+def test_other_data_of_the_same_sizes_is_not_taken_for_done():
+    record = DownloadRecord(command="", source="", content="same", episodes=None, resize=None, checksums="one")
+    assert not _are_same(record, dataclasses.replace(record, checksums="other"))
+    assert _are_same(record, dataclasses.replace(record, checksums=None))  # a mirror that lists none

@@ -37,6 +37,8 @@ class DownloadRecord:
     """A digest of the source's metadata and of its files' sizes. It is the same for every mirror."""
     episodes: int | None
     resize: int | None
+    checksums: str | None = None
+    """A digest of the checksums that the source lists, if it lists any. It tells files of equal size apart."""
     changes: list[str] = field(default_factory=list)
     """Sentences on how the dataset differs from its source."""
     colour_order: ColourOrder = field(default_factory=dict)

@@ -134,7 +134,9 @@ class DownloadFolder:
         existing = self._existing()
         record = read_download_record(self.draft)
         assert record is not None
-        own = existing.files if existing else {}
+        # A file of another size than we wrote has been edited, and is no longer ours to delete.
+        written = existing.files if existing else {}
+        own = {name for name, size in written.items() if _has_size(self.destination / name, size)}
         if existing and not _are_same(existing, record):
             for name in sorted(own, key=lambda name: name != self.marker):  # it must never open as a mixture of both
                 if (self.destination / name).resolve().is_relative_to(self.destination.resolve()):
@@ -181,6 +183,8 @@ class DownloadFolder:
 
 
 def _are_same(one: DownloadRecord, other: DownloadRecord) -> bool:
+    if one.checksums and other.checksums and one.checksums != other.checksums:
+        return False
     return (one.content, one.episodes, one.resize) == (other.content, other.episodes, other.resize)
 
 

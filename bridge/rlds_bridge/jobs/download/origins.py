@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlds_bridge.core.errors import ConfigError, did_you_mean
+from rlds_bridge.core.errors import ConfigError, did_you_mean, listing
 from rlds_bridge.formats import registry
 from rlds_bridge.formats.provenance import named_folder
 from rlds_bridge.recipes.catalogue import RECIPES, Variant, folder_names, publication_of
@@ -49,7 +49,8 @@ def wanted_datasets(name: str, variant: Variant, has_mirror: bool) -> list[Wante
     if not match:
         raise ConfigError(
             f"Expected a dataset, NAME:VERSION, a mix, or a Hub repository as owner/name; found {name!r}. "
-            "For a folder or a URL, give its last part as the name, and the rest as --from."
+            "For a page on the Hub, give its owner/name. "
+            "For another folder or URL, give its last part as the name, and the rest as --from."
         )
     mixes = [*MIXES, *OPENVLA_MIXES]
     if name in mixes:
@@ -57,7 +58,8 @@ def wanted_datasets(name: str, variant: Variant, has_mirror: bool) -> list[Wante
     elif match[1] in RECIPES or has_mirror:
         wanted = [Wanted(match[1], match[2])]
     else:
-        hint = did_you_mean(name, [*RECIPES, *mixes]) or "docs/catalogue.md lists them."
+        longer = [known for known in [*RECIPES, *mixes] if known.startswith(name)]
+        hint = listing(longer) if longer else did_you_mean(name, [*RECIPES, *mixes]) or "docs/catalogue.md lists them."
         raise ConfigError(f"The catalogue has no dataset or mix {name!r}. {hint} For any other dataset, pass --from.")
     if not has_mirror and (unknown := [own.name for own in wanted if own.publication is None]):
         others = " Download the mix's other datasets by their names." if len(wanted) > len(unknown) else ""
@@ -93,6 +95,8 @@ def find_repository(name: str, mirror: Location | None) -> list[Origin]:
     """The dataset that a Hub repository is, or those that it holds."""
     match = _REPOSITORY.fullmatch(name)
     assert match is not None
+    if mirror and match[2]:
+        raise ConfigError(f"A copy under --from has no revisions. Leave {match[2]} out.")
     root = mirror / match[1] if mirror else location(f"hf://datasets/{match[1]}{match[2] or ''}")
     if registry.is_dataset(root):
         return [Origin(match[1], root)]

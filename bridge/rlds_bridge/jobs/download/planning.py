@@ -20,7 +20,9 @@ from rlds_bridge.recipes.catalogue import Variant, colour_order, entry_of, publi
 from rlds_bridge.recipes.publications import size_text
 from rlds_bridge.storage.cache import digest
 from rlds_bridge.storage.files import Location, read_json
+from rlds_bridge.storage.pinned import PinnedFile
 from rlds_bridge.storage.remote import prefetch_stats
+from rlds_bridge.storage.streaming import listed_checksum
 
 _RLDS_TRANSFER = "rlds_bridge.formats.rlds.transfer:RldsTransfer"
 _MARGIN = 1.02
@@ -107,11 +109,13 @@ def plan_dataset(origin: Origin, request: Request) -> DatasetPlan:
         _check_present(reader, transfer.parts)
     else:
         reader.prefetch_stats()
-    sizes = sorted([part.name, part.source.size] for part in transfer.parts) if transfer else []
+    files = _source_files(reader, transfer)
+    listed = [(name, checksum) for name in files if (checksum := listed_checksum(files[name].path))]
     record = DownloadRecord(
         command=request.command,
         source=str(reader.path),
-        content=digest([description, sizes]),
+        content=digest([description, [[name, file.size] for name, file in files.items()]]),
+        checksums=digest([[name, own.digest.hex()] for name, own in listed]) if listed else None,
         episodes=request.episodes,
         resize=request.resize,
         changes=changes,
@@ -119,15 +123,28 @@ def plan_dataset(origin: Origin, request: Request) -> DatasetPlan:
     )
     destination = destination_of(request.data_dir, origin.name, reader.path, version)
     _check_apart(reader.path, destination)
+    if blocker := next((path for path in destination.parents if path.is_file()), None):
+        raise ConfigError(f"{blocker} is a file, and the download needs a folder there. Choose another DST.")
     plan = DatasetPlan(
         name=origin.name,
         reader=reader,
-        folder=DownloadFolder(destination, record, marker, request.overwrite),
+        folder=DownloadFolder(
+            destination.resolve() if destination.is_symlink() else destination, record, marker, request.overwrite
+        ),
         transfer=transfer,
         notes=[*filter(None, [origin.note]), *changes],
     )
     plan.folder.check(plan.parts)
     return plan
+
+
+def _source_files(reader: DatasetReader, transfer: Transfer | None) -> dict[str, PinnedFile]:
+    """The files that the download is made from, sorted by name."""
+    if transfer:
+        files = {part.name: part.source for part in transfer.parts}
+    else:
+        files = {str(file).removeprefix(str(reader.path)): file for shard in reader.shards for file in shard.files()}
+    return dict(sorted(files.items()))
 
 
 def free_bytes(folder: Path) -> int:

@@ -40,7 +40,7 @@ class Resize:
                 continue
             new = _resized_spec(key, spec, side)
             if new is None:
-                changes.append(f"{key} is left as it is: it is neither 8-bit colour nor named as depth.")
+                changes.append(f"{key} is left as it is: it is a mask, or neither 8-bit colour nor named as depth.")
             elif new != spec or key in bgr:
                 stored[key] = spec
                 specs[key] = new
@@ -82,7 +82,8 @@ class Resize:
         if _is_depth(key):
             planes = np.atleast_3d(pixels).astype(np.float32)
             for channel in range(planes.shape[2]):
-                np.atleast_3d(out)[..., channel] = resize_depth(planes[..., channel], out.shape[:2])
+                resized = resize_depth(planes[..., channel], out.shape[:2])
+                np.atleast_3d(out)[..., channel] = resized if out.dtype.kind == "f" else np.rint(resized)
             return out
         resize_into(np.require(pixels, requirements=["C", "W"]), out)
         return swap_red_and_blue(out) if key in self.bgr else out
@@ -103,7 +104,8 @@ def _is_depth(key: str) -> bool:
 
 
 def _resized_spec(key: str, spec: LeafSpec, side: int) -> LeafSpec | None:
-    if None in spec.shape[2:] or not (_is_depth(key) or _is_colour(spec)):
+    is_labels = any(word in key.lower() for word in ("mask", "segment"))
+    if is_labels or None in spec.shape[2:] or not (_is_depth(key) or _is_colour(spec)):
         return None
     shape = (side, side, *spec.shape[2:])
     if isinstance(spec, ImageSpec):

@@ -1,5 +1,6 @@
 """The function `download`, which takes its steps in order."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,7 @@ from rlds_bridge.core.errors import BridgeError, ConfigError, DataError, choices
 from rlds_bridge.core.text import warn
 from rlds_bridge.formats import registry
 from rlds_bridge.formats.policy import BadDataPolicy
+from rlds_bridge.formats.provenance import named_folder
 from rlds_bridge.formats.writer import FileLimits, WriteOptions
 from rlds_bridge.index.build import load_index
 from rlds_bridge.index.columns import recipe_columns
@@ -18,7 +20,7 @@ from rlds_bridge.jobs.download.planning import DatasetPlan, Request, check_space
 from rlds_bridge.jobs.engine import run_job
 from rlds_bridge.jobs.job import ChangeOptions, Job, Selection, worker_count
 from rlds_bridge.jobs.merge import plan_merge
-from rlds_bridge.recipes.catalogue import VARIANTS, Variant
+from rlds_bridge.recipes.catalogue import VARIANTS, Variant, resolve_alias
 from rlds_bridge.recipes.infer import default_recipe
 from rlds_bridge.recipes.publications import size_text
 from rlds_bridge.storage.files import PathLike, local_path, location
@@ -98,6 +100,7 @@ def download(
     check_space(plans, request)
     for plan in plans:
         report.notes += [f"{plan.name}: {note}" for note in [*plan.notes, *_download_one(plan, cores, ray)]]
+        _warn_if_hidden(plan.folder.destination)
         report.paths[plan.name] = plan.folder.destination
         report.episodes[plan.name] = registry.open_reader(plan.folder.destination).episode_count
         if index:
@@ -172,7 +175,16 @@ def _build_index(path: Path, variant: Variant, ray: str | None) -> None:
         reader = registry.open_checked(path)
         load_index(reader, recipe_columns(reader, default_recipe(reader, variant)), BadDataPolicy(), ray=ray)
     except (ConfigError, DataError) as error:
-        warn(f"{path} is downloaded, but has no index: {error}", stacklevel=3)
+        fix = " To fetch a file again, delete it and repeat the download." if isinstance(error, DataError) else ""
+        warn(f"{path} is downloaded, but has no index: {error}{fix}", stacklevel=3)
+
+
+def _warn_if_hidden(destination: Path) -> None:
+    """A dataset's name alone means its newest version."""
+    folder = named_folder(destination)
+    with contextlib.suppress(DataError):
+        if (opened := registry.open_reader(resolve_alias(str(folder))).path) != destination:
+            warn(f"{folder} means {opened}, and not the version that was downloaded. Name {destination}.", stacklevel=3)
 
 
 def _catalogue_lines(wanted: Sequence[Wanted], request: Request) -> Iterator[str]:
