@@ -127,3 +127,17 @@ def test_a_gated_dataset_says_so_at_once(services, status, closed):
     with pytest.raises(rb.ConfigError, match="is refused.*accept its terms"):
         rb.open_dataset("lab/data/videos")
     assert sum(closed in request for request in services.requests) == 1
+
+
+def test_large_files_are_followed_to_where_the_hub_keeps_them(services):
+    def redirect(request):
+        _, is_file, name = request.route.partition("/resolve/")
+        if is_file and name.endswith((".mp4", ".parquet")):
+            request.send(302, b"", {"Location": f"{services.url}/web/main/{name.partition('/')[2]}"})
+            return True
+        return False
+
+    publish(services, "main")
+    services.fault = redirect
+    assert_same(list(rb.LeRobotStream("lab/arm")), list(rb.LeRobotStream(services.root / "videos")))
+    assert any(request.startswith("GET /web/main/videos") for request in services.requests)
