@@ -1,5 +1,6 @@
 """LeRobot datasets whose metadata is odd or wrong: the files win, and a bad episode spares the others."""
 
+import base64
 import itertools
 import json
 import warnings
@@ -186,7 +187,8 @@ def test_types_come_from_the_files_on_every_way_out(tmp_path):
     for path in (root, tmp_path / "rlds", tmp_path / "merged"):
         steps = rb.open_dataset(path)[1].steps
         observation = steps["observation"]
-        assert observation["state"][2].tolist() == [1 / 3, 2] and steps["box"][2] == BLOB
+        assert observation["state"][2].tolist() == [1 / 3, 2]
+        assert steps["box"][2] == (base64.b64encode(BLOB) if path.name == "merged" else BLOB)  # LeRobot must read it
         depth = observation.get("images", observation)["side"][2]
         np.testing.assert_array_equal(depth, np.full((8, 12, 1), 12_000, np.uint16), strict=True)
     item = list(rb.LeRobotStream(root, [1], shuffle=False))[2]

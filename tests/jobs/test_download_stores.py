@@ -71,7 +71,9 @@ def test_a_file_is_held_to_the_checksum_that_its_store_lists(services, tmp_path,
         rb.download(name, tmp_path, source=source, index=False)
     damage = b""
     forget_stores()  # what a commit holds is remembered
-    assert rb.download(name, tmp_path, source=source, index=False).episodes == {name: 3}
+    with pytest.raises(rb.ConfigError, match="of other data"):  # the sizes are the same, and the checksums are not
+        rb.download(name, tmp_path, source=source, index=False)
+    assert rb.download(name, tmp_path, source=source, index=False, overwrite=True).episodes == {name: 3}
 
 
 ON_RAY = """

@@ -93,8 +93,9 @@ def test_step_ranges_choose_samples_and_leave_their_surroundings(tmp_path):
     assert dataset.dropped["toy"] == {"with no step that the recipe keeps": 1, "steps that the recipe leaves out": 12}
     for sample in dataset:
         assert (sample["action"][:, :, 1] - sample["sample_id"][2]).tolist() == [[-1, 0], [0, 1]]
+    mistaken = rb.Source(tmp_path / "toy", recipe=rb.Recipe(keep_steps=lambda e: [0, 1]))
     with pytest.raises(rb.ConfigError, match="one bool for each of the 5 steps"):
-        rb.TorchRLDSDataset(rb.Pipeline([rb.Source(tmp_path / "toy", recipe=rb.Recipe(keep_steps=lambda e: [0, 1]))]))
+        rb.TorchRLDSDataset(rb.Pipeline([mistaken], cameras=[]))
 
 
 @pytest.fixture
