@@ -11,6 +11,11 @@ class Binary(bytes):
     """Bytes that are not text, and that a sample gives as they are."""
 
 
+def is_utf8(data: bytes) -> bool:
+    """Whether these bytes survive being made text."""
+    return data.decode(errors="ignore").encode() == data
+
+
 def as_text(value: str | bytes) -> str:
     """A string, with an escape for each byte that is not UTF-8."""
     return value if isinstance(value, str) else value.decode(errors="backslashreplace")

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.core.errors import ConfigError
-from rlds_bridge.core.text import Binary, warn
+from rlds_bridge.core.text import Binary, is_utf8, warn
 from rlds_bridge.core.tree import Tree
 from rlds_bridge.index.extras import PREFIX
 from rlds_bridge.index.layout import ArrayColumn, Layout
@@ -72,7 +72,7 @@ class _Extra:
 
 def _unharmed(string: bytes) -> bytes:
     """The string, marked as binary if it would not survive being made text."""
-    return string if string.decode(errors="replace").encode() == string else Binary(string)
+    return string if is_utf8(string) else Binary(string)
 
 
 def _describe(layout: Layout, column: str) -> ArrayColumn | None:

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlds_bridge.core.frames import object_array
+from rlds_bridge.core.text import is_utf8
 
 
 def is_binary(values: Iterable[object]) -> bool:
     """Whether any of these is bytes that are not UTF-8."""
-    return any(isinstance(value, bytes) and value.decode(errors="ignore").encode() != value for value in values)
+    return any(isinstance(value, bytes) and not is_utf8(value) for value in values)
 
 
 def as_base64(values: Any) -> NDArray[np.object_]:
