@@ -23,7 +23,8 @@ class FolderLock:
             self._descriptor = self._acquire()
         except BlockingIOError:
             raise RecordingError(
-                f"{workspace.parent} is being written by another recorder. Close that one, or choose another folder."
+                f"{workspace.parent} is being written by another recorder, or is being edited. "
+                "Close that one, or choose another folder."
             ) from None
         _active_locks.add(self)
 
@@ -33,9 +34,10 @@ class FolderLock:
             return
         with contextlib.suppress(OSError):
             self._path.unlink()
-            self._path.parent.rmdir()
         _active_locks.discard(self)
         self._stack.close()
+        with contextlib.suppress(OSError):  # only now: NFS keeps an open file in its folder
+            self._path.parent.rmdir()
 
     def leave_to_parent(self) -> None:
         """In a forked child, let go without unlocking. A camera process must not keep a crashed recorder's lock."""

@@ -22,12 +22,14 @@ from rlds_bridge.formats.rlds.recording_info import (
     write_recording_info,
 )
 from rlds_bridge.storage.files import read_json
+from rlds_bridge.storage.replacement import settle
+from rlds_bridge.storage.writer_lock import RECORDER_FOLDER
 from rlds_bridge.storage.writing import atomic_write, copy_file, sync_folder, write_json
 from rlds_logger import journal
 from rlds_logger.assembly import JournalToShard
 from rlds_logger.lock import FolderLock
 
-WORKSPACE = ".rlds-logger"
+WORKSPACE = RECORDER_FOLDER
 _RESCUED_FOLDER = "rescued"
 _CLAIM_NAME = re.compile(r"(add|undo)-(\d+)-(\d+)-(.+)")
 
@@ -78,6 +80,7 @@ class RecordingStore:
         try:
             for folder in (self.workspace, *created):
                 sync_folder(folder.parent)
+            settle(path)  # an edit may have been killed here
             self.reload()
         except BaseException:
             self.close()

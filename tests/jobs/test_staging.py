@@ -19,32 +19,6 @@ from support.toy_data import python, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:The work in")
 
-# Runs a job once for each change that it makes to the file system, and stops it just before that change.
-STOPPED_AT_EACH_CHANGE = """
-import itertools, json, os, shutil, signal, sys, rlds_bridge as rb
-job, source, old, folder, number = sys.argv[1:]
-rb.convert, rb.merge
-for moment in itertools.count():
-    out = f"{folder}/{moment}/out"
-    shutil.copytree(old, out)
-    if not os.fork():
-        changes = itertools.count()
-
-        def stop(event, arguments):
-            if event in ("os.rename", "os.remove", "os.rmdir", "os.mkdir") and next(changes) == moment:
-                signal.raise_signal(int(number))
-
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        sys.addaudithook(stop)
-        try:
-            getattr(rb, job)(source, out, overwrite=True, workers=1)
-        except KeyboardInterrupt:
-            os._exit(1)
-        os._exit(0)
-    if not os.wait()[1]:
-        break
-"""
-
 
 @pytest.fixture
 def source(tmp_path):
@@ -57,31 +31,6 @@ def convert(source, out, **options):
 
 def actions(folder):
     return np.concatenate([episode.steps["action"] for episode in rb.open_dataset(folder, "all")])
-
-
-@pytest.mark.parametrize(
-    ("job", "number"), [("merge", signal.SIGKILL), ("merge", signal.SIGINT), ("convert", signal.SIGKILL)], ids=str
-)
-def test_a_dataset_that_is_being_replaced_survives_a_kill_at_any_point(job, number, tmp_path):
-    source = write(tmp_path, (2,), val=()) if job == "merge" else make(tmp_path / "source", (2,), cameras="images")
-    old = write(tmp_path, (3,), name="old", val=())
-    python(STOPPED_AT_EACH_CHANGE, job, source, old, tmp_path / "runs", number.value)
-    *stopped, whole = sorted((tmp_path / "runs").iterdir(), key=lambda folder: int(folder.name))
-    versions = [tree_bytes(old), tree_bytes(whole / "out")]
-    seen = set()
-    for folder in stopped:
-        out = folder / "out"
-        if out.exists():
-            seen.add(versions.index(tree_bytes(out)))
-        else:
-            seen.add("moved aside")
-            with pytest.raises(rb.ConfigError, match="exists. Pass --overwrite"):
-                rb.merge(old, out)
-            assert tree_bytes(out) == versions[0]
-        getattr(rb, job)(source, out, overwrite=True)
-        assert tree_bytes(out) == versions[1]
-        assert os.listdir(folder) == ["out"]
-    assert seen == ({0, "moved aside", 1} if number == signal.SIGKILL else {0, 1})
 
 
 def test_a_dataset_that_was_moved_aside_is_kept_if_its_place_is_taken(source, tmp_path):

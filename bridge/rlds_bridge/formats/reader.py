@@ -3,8 +3,9 @@
 import abc
 import bisect
 import functools
+import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -168,6 +169,14 @@ class DatasetReader:
     """
     problems: Sequence[Problem] = ()
     """What is wrong in the metadata. The reader goes by the files instead."""
+    unrecovered: str | None = None
+    """If a killed recorder left episodes that are not listed, the sentence that says so."""
+    dimension_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By the path of a vector in the steps, what its dimensions are called, where the dataset says."""
+    action_keys: Sequence[str] = ()
+    """The paths that make up the action, in order, where the dataset says."""
+    state_keys: Sequence[str] = ()
+    """The same for the state."""
 
     @property
     def shards(self) -> list[Shard]:
@@ -190,6 +199,17 @@ class DatasetReader:
     def listed_episodes(self) -> list[ListedEpisode] | None:
         """Every episode's length and tasks, without reading it. None if the format's metadata does not have them."""
         return None
+
+    def metadata_files(self) -> list[Location]:
+        """The files beside the shards' that belong to the dataset, whether this one has them or not."""
+        return []
+
+    def file_names(self) -> list[str]:
+        """The paths, within a local dataset's folder, of the files that it is made of."""
+        root = f"{self.path}/"
+        paths = [*(file.path for shard in self.shards for file in shard.files()), *self.metadata_files()]
+        names = {str(path).removeprefix(root) for path in paths if str(path).startswith(root)}
+        return sorted(name for name in names if os.path.lexists(root + name))
 
     def prefetch_stats(self) -> None:
         """Ask a remote store about all files at once, ahead of checking them one by one."""

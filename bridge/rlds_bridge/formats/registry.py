@@ -3,9 +3,11 @@
 import importlib
 import pkgutil
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlds_bridge.core.errors import ConfigError, DataError, did_you_mean, listing
+from rlds_bridge.core.text import warn
 from rlds_bridge.formats.policy import BadDataPolicy
 from rlds_bridge.formats.provenance import unfinished_download
 from rlds_bridge.formats.reader import DatasetReader, ReadOptions
@@ -13,6 +15,7 @@ from rlds_bridge.formats.rlds.reader import newest_version
 from rlds_bridge.formats.vocabulary import Translation
 from rlds_bridge.formats.writer import Encoder
 from rlds_bridge.storage.files import Location, PathLike, location, subfolders, why_not_on_hub, with_witness
+from rlds_bridge.storage.replacement import settle_if_interrupted
 
 _SEARCH_DEPTH = 3
 
@@ -57,10 +60,17 @@ def open_reader(path: PathLike | Location, options: ReadOptions = ReadOptions())
     """The dataset at `path`, or its newest version. What is wrong in its metadata is in `.problems`."""
     given = location(path)
     found = _find(given)
+    if found is None and isinstance(given, Path):  # a command may have been killed as it moved the dataset's files
+        for folder in (given, *subfolders(given)):
+            settle_if_interrupted(Path(str(folder)))
+        found = _find(given)
     if found is None:
         raise _why_not(given)
     root, format = found
-    return importlib.import_module(format.module).open_reader(root, options)
+    reader: DatasetReader = importlib.import_module(format.module).open_reader(root, options)
+    if reader.unrecovered:
+        warn(reader.unrecovered, stacklevel=4)
+    return reader
 
 
 def open_checked(

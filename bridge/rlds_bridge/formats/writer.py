@@ -131,8 +131,6 @@ class Encoder(DatasetWriter[_Value]):
     """What `WriteOptions.cameras` may be, beside None."""
     standardized: ClassVar[bool] = False
     """Whether every step must have one action and one task, so that episodes pass through a recipe."""
-    recording_marker: ClassVar[str | None] = None
-    """The file that a recorder leaves in its folder. Such a folder is never replaced."""
     copier: ClassVar[type[Copier[Any]] | None] = None
     """Without one, a merge reads the episodes and encodes them again. A `standardized` encoder needs one."""
 

@@ -6,7 +6,7 @@ from rlds_bridge.jobs.colour_order import with_colour_order
 from rlds_bridge.jobs.job import Job, Report
 from rlds_bridge.jobs.publish import publish
 from rlds_bridge.jobs.sources import open_sources
-from rlds_bridge.jobs.staging import open_staging
+from rlds_bridge.jobs.staging import Staging, open_staging
 from rlds_bridge.jobs.write import write_draft
 
 
@@ -17,7 +17,8 @@ def run_job(job: Job, plan_changes: Planner) -> Report:
     plan = with_colour_order(plan_changes(job, sources, units), job, sources)
     if job.dry_run:
         return Report(plan.mapping, plan.notes)
-    with open_staging(job, sources, plan.family, plan.fingerprint) as staging:
+    staging = Staging(job.target.destination, plan.family, job.overwrite, plan.fingerprint, job.is_link)
+    with open_staging(staging, [source.reader for source in sources]):
         report = write_draft(job, sources, units, plan, staging)
-        publish(staging)
+        report.notes += publish(staging)
     return report

@@ -14,7 +14,7 @@ from rlds_bridge.jobs.engine import run_job
 from rlds_bridge.jobs.job import ChangeOptions, Job, Report, Selection, worker_count
 from rlds_bridge.jobs.publish import publish
 from rlds_bridge.jobs.sources import JobSource, open_sources
-from rlds_bridge.jobs.staging import open_staging
+from rlds_bridge.jobs.staging import Staging, open_staging
 from rlds_bridge.recipes.recipe import Recipe
 from rlds_bridge.storage.files import PathLike, local_path
 
@@ -89,7 +89,7 @@ def _link_metadata(job: Job) -> Report:
     mapping = f"{reader.name}: {count} episodes at {reader.rate} fps, as they are, to a link for LeRobot"
     if job.dry_run:
         return Report(mapping, [])
-    with open_staging(job, sources, links.FAMILY, None) as staging:
+    with open_staging(Staging(job.target.destination, links.FAMILY, job.overwrite, is_link=True), [reader]) as staging:
         links.write_metadata_link(reader, staging.draft, staging.destination)
         staging.write_provenance({"name": reader.name, "source": str(reader.path)})
         publish(staging)

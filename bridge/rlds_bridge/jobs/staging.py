@@ -4,10 +4,14 @@ lock             held by the job that is at work
 conversion.json  the key of that job, or null if it cannot be resumed
 units/N.zip      the checkpoint of each finished unit
 draft/           the new dataset
-replaced/        the old dataset, from just before the draft takes its place until it is deleted
+replaced/        an old dataset that the first release moved aside
+
+Where DST is a mount point, the folder is inside it, as .rlds-bridge/partial.
 """
 
 import contextlib
+import errno
+import functools
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,17 +21,18 @@ from typing import Any
 
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.text import warn
-from rlds_bridge.formats import registry
-from rlds_bridge.formats.provenance import PROVENANCE
+from rlds_bridge.formats.own_files import FILES, describe_files
+from rlds_bridge.formats.provenance import PROVENANCE, UNFINISHED
+from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.index.fingerprint import Fingerprint
-from rlds_bridge.jobs.job import Job
-from rlds_bridge.jobs.sources import JobSource
+from rlds_bridge.jobs.destination import LINK_FILES, is_vacant, replaceable_files
 from rlds_bridge.storage.files import read_json
 from rlds_bridge.storage.locks import exclusive_lock
+from rlds_bridge.storage.replacement import WORK_FOLDER, settle_if_interrupted
+from rlds_bridge.storage.trees import files_under
 from rlds_bridge.storage.writing import sync_folder, write_json
 
 _VERSION = 1  # of the provenance, and of conversion.json
-_LINK_FILES = "link_files"  # in a link's provenance, all the files that it is made of
 _LOCK = "lock"
 _KEY_FILE = "conversion.json"
 _OWN_NAMES = ("replaced", "draft", "units", _KEY_FILE, _LOCK)  # in the order in which they are removed
@@ -41,13 +46,20 @@ class Staging:
     family: str
     """The name, in the registry, of the format that is written."""
     overwrite: bool
-    key: str | None
-    """A digest of the job's data, options and code. None if its work cannot be resumed."""
-    is_link: bool
+    fingerprint: Fingerprint | None = None
+    """Of the job's data, options and code. Without one, its work is not saved."""
+    is_link: bool = False
 
     @property
+    def key(self) -> str | None:
+        """What a job must share with this one to go on from its work. None if none can."""
+        return self.fingerprint.digest if self.fingerprint and not self.fingerprint.blind_spots else None
+
+    @functools.cached_property
     def folder(self) -> Path:
-        return self.destination.with_name(f"{self.destination.name}.partial")
+        if _is_cut_off_from_parent(self.destination):
+            return self.destination / WORK_FOLDER / "partial"
+        return self.destination.with_name(self.destination.name + UNFINISHED)
 
     @property
     def draft(self) -> Path:
@@ -61,54 +73,44 @@ class Staging:
         return self.folder / "units" / f"{unit}.zip"
 
     def write_provenance(self, provenance: Mapping[str, Any]) -> None:
-        """Keep with the draft how it was made. This is the last file to be written."""
+        """Keep with the draft how it was made, and which files it has. This is the last file to be written."""
         (self.draft / PROVENANCE).parent.mkdir(exist_ok=True)
+        files: dict[str, object] = {FILES: describe_files(self.draft)}
         if self.is_link:
-            provenance = {**provenance, _LINK_FILES: sorted({*_files_in(self.draft), PROVENANCE})}
-        write_json(self.draft / PROVENANCE, {"version": _VERSION, "key": self.key, **provenance})
+            files[LINK_FILES] = sorted({*files_under(self.draft), PROVENANCE})
+        write_json(self.draft / PROVENANCE, {"version": _VERSION, "key": self.key, **provenance, **files})
 
-    def check_destination(self) -> None:
-        """Raise unless the destination is free, or holds a dataset that may be replaced."""
+    def check_destination(self) -> set[str]:
+        """The files that the draft may replace. Raises if the destination holds what must stay."""
         destination = self.destination
-        if is_free(destination):
-            return
-        if self.is_link:
-            _check_holds_only_a_link(destination)
-        encoder = registry.encoder_of(self.family)
-        provenance = destination / PROVENANCE
-        if not (destination / registry.FORMATS[self.family].marker).exists():
-            raise ConfigError(
-                f"{destination} exists and is not {encoder.title}, so it is never replaced. Choose another folder."
-            )
-        if encoder.recording_marker and (destination / encoder.recording_marker).exists() and not provenance.exists():
-            raise ConfigError(f"{destination} holds a recording, so it is never replaced. Choose another folder.")
+        if is_vacant(destination):
+            return set()
+        files = replaceable_files(destination, self.family, is_link=self.is_link)
         # A kill between publishing and tidying up leaves this job's own output there.
-        is_own = self.key and _read_key(self.folder / _KEY_FILE) == self.key and _read_key(provenance) == self.key
-        if not (self.overwrite or is_own):
+        keys = {_read_key(self.folder / _KEY_FILE), _read_key(destination / PROVENANCE)}
+        if not (self.overwrite or (self.key and keys == {self.key})):
             raise ConfigError(f"{destination} exists. Pass --overwrite to replace it, or choose another folder.")
+        return files
 
 
 @contextlib.contextmanager
-def open_staging(
-    job: Job, sources: Sequence[JobSource], family: str, fingerprint: Fingerprint | None
-) -> Iterator[Staging]:
-    """The job's staging folder, locked, with an empty draft and any checkpoints that still hold.
+def open_staging(staging: Staging, sources: Sequence[DatasetReader]) -> Iterator[Staging]:
+    """The staging folder, locked, with an empty draft and any checkpoints that still hold.
 
     It is removed afterwards, unless the job failed and can be resumed. What a kill leaves, the next job clears.
     """
-    key = fingerprint.digest if fingerprint and not fingerprint.blind_spots else None
-    staging = Staging(job.target.destination, family, job.overwrite, key, job.is_link)
     _check_apart(staging, sources)
     with _locked(staging):
         succeeded = False
         try:
             _put_back_replaced(staging)
+            settle_if_interrupted(staging.destination)
             staging.check_destination()
             _prepare(staging)
-            if fingerprint and fingerprint.blind_spots:
+            if staging.fingerprint and staging.fingerprint.blind_spots:
                 warn(
                     "If this job is interrupted, it cannot be resumed, since a change in its code might go unseen: "
-                    f"{'; '.join(fingerprint.blind_spots)}. Read such input outside the function, so that "
+                    f"{'; '.join(staging.fingerprint.blind_spots)}. Read such input outside the function, so that "
                     "its content is captured, or vouch for a recipe by setting its `version`.",
                     stacklevel=5,
                 )
@@ -118,8 +120,6 @@ def open_staging(
             _put_back_replaced(staging)
             if succeeded or not _is_resumable(staging):
                 _remove(staging, _OWN_NAMES)
-                with contextlib.suppress(OSError):  # another job has begun in it
-                    staging.folder.rmdir()
 
 
 def is_free(path: Path) -> bool:
@@ -127,26 +127,22 @@ def is_free(path: Path) -> bool:
     return not path.exists() or (path.is_dir() and not any(path.iterdir()))
 
 
-def _files_in(folder: Path) -> set[str]:
-    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_symlink() or not path.is_dir()}
+def _is_cut_off_from_parent(folder: Path) -> bool:
+    """Whether a folder exists, and what is written beside it could not be moved into it."""
+    if not folder.is_dir():
+        return False
+    try:
+        os.rename(folder / ".no such file", folder.parent / ".no such file")
+    except OSError as error:
+        if error.errno == errno.EXDEV:  # Linux checks this first, and so tells of bind mounts too
+            return True
+    return folder.is_mount() or not os.access(folder.parent, os.W_OK)
 
 
-def _check_holds_only_a_link(destination: Path) -> None:
-    provenance = destination / PROVENANCE
-    own = read_json(provenance).get(_LINK_FILES) if provenance.is_file() else None
-    if not isinstance(own, list):
-        raise ConfigError(f"{destination} exists and is not a link, so it is never replaced. Choose another folder.")
-    if others := sorted(_files_in(destination).difference(own)):
-        raise ConfigError(
-            f"{destination} holds {others[0]}, which is no part of the link, so it is not replaced. "
-            "Move what you have added, or choose another folder."
-        )
-
-
-def _check_apart(staging: Staging, sources: Sequence[JobSource]) -> None:
+def _check_apart(staging: Staging, sources: Sequence[DatasetReader]) -> None:
     destination = staging.destination
-    folders = [reader.path for reader, _ in sources]
-    folders += [shard.file.path.parent for reader, _ in sources for shard in reader.shards[:1]]  # a link's is elsewhere
+    folders = [reader.path for reader in sources]
+    folders += [shard.file.path.parent for reader in sources for shard in reader.shards[:1]]  # a link's is elsewhere
     for folder in folders:
         if not isinstance(folder, Path):
             continue
@@ -167,6 +163,7 @@ def _locked(staging: Staging) -> Iterator[None]:
         raise ConfigError(f"{folder} is in the way, and is not ours. Move it.")
     folder.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
+        stack.callback(_remove_if_empty, folder)  # once the lock is closed: NFS keeps an open file in its folder
         try:
             stack.enter_context(exclusive_lock(folder / _LOCK, wait=False))
         except (BlockingIOError, FileNotFoundError):
@@ -174,6 +171,13 @@ def _locked(staging: Staging) -> Iterator[None]:
                 f"Another conversion or merge is writing {staging.destination}. Wait for it, or stop it."
             ) from None
         yield
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):  # it has checkpoints, or another job has begun in it
+        folder.rmdir()
+        if folder.parent.name == WORK_FOLDER:
+            folder.parent.rmdir()
 
 
 def _put_back_replaced(staging: Staging) -> None:

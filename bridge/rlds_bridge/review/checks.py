@@ -20,7 +20,10 @@ from rlds_bridge.formats.mp4.video import VideoFrames
 from rlds_bridge.recipes.recipe import Recipe, StandardizedEpisode, Vector, standardize
 
 ERRORS = ("damaged", "metadata", "image", "nan", "flags")
-WARNINGS = ("stale", "frozen", "black", "constant", "idle", "instruction", "gap", "duplicate", "empty", "seek")
+WARNINGS = (
+    *("stale", "frozen", "black", "constant", "idle", "instruction", "gap", "duplicate", "empty", "seek"),
+    "unrecovered",
+)
 _NOT_CONTENT = ("index", "episode_index", "task_index", "timestamp", "capture_time_ns")
 _MIN_STEPS = 10  # of a frozen or idle stretch, unless it is the whole episode
 _FROZEN_SECONDS = 1

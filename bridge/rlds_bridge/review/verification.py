@@ -102,6 +102,8 @@ def open_datasets(paths: Iterable[PathLike]) -> list[DatasetReader]:
 
 def verify(reader: DatasetReader) -> Iterator[Finding]:
     """Everything that is wrong with a dataset, as it is found."""
+    if reader.unrecovered:
+        yield Finding("unrecovered", reader.unrecovered)
     for problem in reader.problems:
         yield Finding("stale" if problem.harmless else "metadata", problem.text)
     if instruction_key(flatten(reader.schema.steps)) is None:

@@ -5,16 +5,13 @@ import contextlib
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.formats.leftovers import other_files
 from rlds_bridge.formats.lerobot.features import INDEX_COLUMNS
+from rlds_bridge.formats.lerobot.metadata import META_FILES
 from rlds_bridge.formats.lerobot.parquet import open_parquet
 from rlds_bridge.formats.lerobot.reader import LeRobotReader
 from rlds_bridge.formats.provenance import PROVENANCE
 from rlds_bridge.storage.files import status
 
 _FOLDERS = ("meta", "data", "videos")
-_META_FILES = (
-    *("info.json", "episodes", "episodes.jsonl", "tasks.parquet", "tasks.jsonl"),
-    *("stats.json", "episodes_stats.jsonl", "pixel_counts.json"),  # statistics are worked out from the episodes
-)
 _INFO_KEYS = (
     *("codebase_version", "robot_type", "fps", "splits", "features", "data_path", "video_path"),
     *("total_episodes", "total_frames", "total_tasks", "total_videos", "total_chunks"),
@@ -31,7 +28,7 @@ def leftovers(reader: LeRobotReader) -> list[str]:
     fields = [key for key, value in description.info.items() if key not in _INFO_KEYS and value is not None]
     return [
         *other_files(root, [*_FOLDERS, *own_card]),
-        *other_files(root, [f"meta/{name}" for name in _META_FILES], "meta"),
+        *other_files(root, [f"meta/{name}" for name in (*META_FILES, "episodes")], "meta"),
         *(f"{key} in meta/info.json" for key in fields),
         *(f"the column {name} (which meta/info.json does not list)" for name in _unlisted_columns(reader)),
         *(f"the sound of {name}" for name in audio),

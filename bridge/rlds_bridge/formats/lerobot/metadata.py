@@ -19,6 +19,11 @@ from rlds_bridge.storage.pinned import PinnedFile
 from rlds_bridge.storage.templates import file_name
 
 INFO_NAME = "meta/info.json"
+META_FILES = (
+    *("info.json", "episodes.jsonl", "tasks.parquet", "tasks.jsonl"),
+    *("stats.json", "episodes_stats.jsonl", "pixel_counts.json"),
+)
+"""What the meta folder may hold that follows from the episodes, beside v3.0's folder `episodes`."""
 VERSIONS = ("v2.0", "v2.1", "v3.0")
 REQUIRED_FEATURES = ("episode_index", "task_index")
 _STANDARD_FIELDS = ("episode_index", "tasks", "length", "dataset_from_index", "dataset_to_index")

@@ -13,15 +13,15 @@ from rlds_bridge.formats.lerobot.frame_matching import FrameMatcher
 from rlds_bridge.formats.lerobot.link import FILE_COLUMN, STORAGE_FORMAT, Link, range_feature, read_link
 from rlds_bridge.formats.lerobot.linked_shard import LinkedShard
 from rlds_bridge.formats.lerobot.listed_tasks import episode_tasks
-from rlds_bridge.formats.lerobot.metadata import Description, EpisodeRow, TaskUsage, read_description
+from rlds_bridge.formats.lerobot.metadata import META_FILES, Description, EpisodeRow, TaskUsage, read_description
 from rlds_bridge.formats.lerobot.metadata_check import MetadataCheck
-from rlds_bridge.formats.lerobot.naming import metadata_specs
+from rlds_bridge.formats.lerobot.naming import metadata_specs, paths
 from rlds_bridge.formats.lerobot.row_groups import RowReader
 from rlds_bridge.formats.lerobot.shard import ParquetShard
 from rlds_bridge.formats.mp4.video import Video
 from rlds_bridge.formats.policy import CorrectionLog
 from rlds_bridge.formats.reader import DatasetReader, ListedEpisode, ReadOptions, Shard
-from rlds_bridge.storage.files import Location
+from rlds_bridge.storage.files import Location, children, subfolders
 from rlds_bridge.storage.pinned import PinnedFile
 
 
@@ -38,6 +38,11 @@ class LeRobotReader(DatasetReader):
     def listed_episodes(self) -> list[ListedEpisode]:
         tasks = episode_tasks(self.description, self.entries)
         return [ListedEpisode(entry.length, own) for entry, own in zip(self.entries, tasks, strict=True)]
+
+    def metadata_files(self) -> list[Location]:
+        tables = [path for chunk in subfolders(self.path / "meta/episodes") for path in children(chunk)]
+        files = [self.path / "meta" / name for name in META_FILES]
+        return [*files, *(path for path in tables if path.name.endswith(".parquet"))]
 
 
 def open_reader(root: Location, options: ReadOptions) -> LeRobotReader:
@@ -60,6 +65,7 @@ def _open(root: Location, options: ReadOptions) -> LeRobotReader:
     entries = check.entries
     description = check.description
     specs = {name: feature.spec for name, feature in description.features.items()}
+    names = {name: feature.names for name, feature in description.features.items() if feature.names}
     return LeRobotReader(
         path=root,
         name=root.resolve().name if root.name == ".." else root.name,
@@ -72,6 +78,9 @@ def _open(root: Location, options: ReadOptions) -> LeRobotReader:
         state_key="observation/state",
         signature=description.signature(),
         problems=check.problems,
+        dimension_names={
+            path: names for name, path in paths(specs).items() if (names := description.features[name].names)
+        },
         description=description,
         entries=entries,
         link=link,

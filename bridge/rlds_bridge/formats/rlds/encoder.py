@@ -13,7 +13,7 @@ from rlds_bridge.core.tree import flatten, nested
 from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.formats.rlds.copier import RldsCopier
 from rlds_bridge.formats.rlds.leftovers import leftovers
-from rlds_bridge.formats.rlds.recording_info import RECORDING_INFO_NAME, RecordingInfo, read_recording_info
+from rlds_bridge.formats.rlds.recording_info import RecordingInfo, read_recording_info
 from rlds_bridge.formats.rlds.serialize import serialize
 from rlds_bridge.formats.rlds.writer import ShardWriter, check_identity, identity_of, writable_columns
 from rlds_bridge.formats.vocabulary import FLAGS, Origin, Translation
@@ -27,7 +27,6 @@ class RldsEncoder(Encoder[bytes]):
 
     title = "an RLDS dataset"
     camera_storage = ("jpeg", "png")
-    recording_marker = RECORDING_INFO_NAME
     copier = RldsCopier
 
     def __init__(self, contents: Contents, options: WriteOptions) -> None:

@@ -1,16 +1,17 @@
 """A TFDS dataset folder: its name, schema, splits and shards."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rlds_bridge.core import limits
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.formats.reader import DatasetReader, ReadOptions, Shard
 from rlds_bridge.formats.rlds.array_shard import ArrayRecordShard
-from rlds_bridge.formats.rlds.features import read_schema
-from rlds_bridge.formats.rlds.recording_info import read_recording_info
+from rlds_bridge.formats.rlds.features import FILE_NAME, read_schema
+from rlds_bridge.formats.rlds.recording_info import RECORDING_INFO_NAME, read_recording_info
 from rlds_bridge.formats.rlds.shard import TFRecordShard
+from rlds_bridge.formats.rlds.unrecovered import recovery_notice
 from rlds_bridge.storage.files import Location, read_json, subfolders
 from rlds_bridge.storage.templates import file_name
 
@@ -19,6 +20,13 @@ GROWING_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_INDEX}"  # names no to
 _DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _SHARD_TYPES = {"tfrecord": TFRecordShard, "array_record": ArrayRecordShard}
 VERSION = re.compile(r"\d+\.\d+\.\d+")
+
+
+class RldsReader(DatasetReader):
+    """An opened RLDS dataset."""
+
+    def metadata_files(self) -> list[Location]:
+        return [self.path / name for name in (INFO_NAME, FILE_NAME, RECORDING_INFO_NAME)]
 
 
 def newest_version(folder: Location) -> Location | None:
@@ -42,10 +50,13 @@ def open_reader(folder: Location, options: ReadOptions = ReadOptions()) -> Datas
     except (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
         raise DataError(f"{folder / INFO_NAME} is not a TFDS description ({error!r}). Restore it.") from None
     schema = read_schema(folder)
+    unrecovered = recovery_notice(folder, _next_shards(folder, info, file_format))
     recording = read_recording_info(folder)
     if recording is None:
-        return DatasetReader(folder, name, "rlds", schema, splits, catalogue_name=name)
-    return DatasetReader(
+        return RldsReader(folder, name, "rlds", schema, splits, catalogue_name=name, unrecovered=unrecovered)
+    names = {path: about["names"] for path, about in (recording.lerobot or {}).get("features", {}).items()}
+    has_closing_step = recording.closing_step is not False and not recording.lerobot
+    return RldsReader(
         folder,
         name,
         "rlds",
@@ -53,10 +64,22 @@ def open_reader(folder: Location, options: ReadOptions = ReadOptions()) -> Datas
         splits,
         rate=recording.rate,
         robot=recording.robot,
-        ends_with_observation=not recording.lerobot,
-        is_recording=not recording.lerobot,
+        ends_with_observation=has_closing_step,
+        is_recording=has_closing_step,
         state_key="observation/state" if recording.lerobot else None,
+        unrecovered=unrecovered,
+        dimension_names={path: own for path, own in names.items() if own} | (recording.names or {}),
+        action_keys=recording.action_keys or (),
+        state_keys=recording.state_keys or (),
     )
+
+
+def _next_shards(folder: Location, info: Mapping[str, Any], file_format: str) -> Iterator[Location]:
+    """For each split that can grow, the shard after the last that is listed."""
+    for split in info.get("splits", []):
+        if split.get("filepathTemplate") == GROWING_TEMPLATE:
+            count = len(split.get("shardLengths", []))
+            yield folder / shard_name(info["name"], split, count, count + 1, file_format)
 
 
 def _splits(folder: Location, info: Mapping[str, Any], file_format: str) -> dict[str, tuple[Shard, ...]]:

@@ -1,10 +1,12 @@
 """recording.json: what a recorder knows of a folder that TFDS's own files have no place for."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from rlds_bridge.core.errors import DataError
+from rlds_bridge.formats.vocabulary import Origin
 from rlds_bridge.storage.files import Location, read_json
 from rlds_bridge.storage.writing import write_json
 
@@ -24,6 +26,24 @@ class RecordingInfo:
     """The kind of robot."""
     lerobot: dict[str, Any] | None = None
     """If it came from LeRobot, what converting it back needs: `tasks`, and by key each feature's `name` and `names`."""
+    names: dict[str, list[str]] | None = None
+    """By the path of a vector in the steps, the names of its dimensions."""
+    action_keys: list[str] | None = None
+    """The paths that make up the action, in order. By default all numbers under `action`."""
+    state_keys: list[str] | None = None
+    """The same for the state. By default all vectors under `observation`."""
+    closing_step: bool | None = None
+    """False if every step has an action that was taken. By default the last holds only the final observation."""
+
+    def moved(self, paths: Mapping[str, str]) -> "RecordingInfo":
+        """The same for keys that move to these new paths. Those that `paths` lacks are dropped."""
+        return replace(
+            self,
+            lerobot=self.lerobot and Origin.from_json(self.lerobot).moved(paths)._asdict(),
+            names={paths[path]: own for path, own in (self.names or {}).items() if path in paths} or None,
+            action_keys=[paths[path] for path in self.action_keys or () if path in paths] or None,
+            state_keys=[paths[path] for path in self.state_keys or () if path in paths] or None,
+        )
 
 
 def read_recording_info(folder: Location) -> RecordingInfo | None:
@@ -42,10 +62,30 @@ def read_recording_info(folder: Location) -> RecordingInfo | None:
         raise DataError(f"{path} needs a positive number or null as 'rate' and a dict as 'recovered'; found {content}.")
     robot = content.get("robot")
     origin = content.get("lerobot")
-    return RecordingInfo(rate, recovered, robot and str(robot), origin if isinstance(origin, dict) else None)
+    names = content.get("names")
+    keys = [content.get("action_keys"), content.get("state_keys")]
+    if not isinstance(names, dict | None) or not all(map(_is_words, [*(names or {}).values(), *filter(None, keys)])):
+        raise DataError(
+            f"{path} needs lists of text as 'action_keys' and 'state_keys', and such a list for each key in 'names'; "
+            f"found {keys} and {names!r:.200}. Fix it."
+        )
+    return RecordingInfo(
+        rate=rate,
+        recovered=recovered,
+        robot=robot and str(robot),
+        lerobot=origin if isinstance(origin, dict) else None,
+        names=names,
+        action_keys=keys[0],
+        state_keys=keys[1],
+        closing_step=content.get("closing_step"),
+    )
 
 
 def write_recording_info(folder: Path, info: RecordingInfo) -> None:
     """Replace a folder's recording.json, at once."""
     known = {key: value for key, value in asdict(info).items() if value is not None}
     write_json(folder / RECORDING_INFO_NAME, {"version": _VERSION, "rate": None, **known})
+
+
+def _is_words(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
