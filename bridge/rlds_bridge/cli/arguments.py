@@ -71,7 +71,12 @@ def add_output_arguments(parser: argparse.ArgumentParser) -> None:
 
 def add_leniency_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the options that say what happens to bad episodes."""
-    parser.add_argument("--exclude", metavar="FILE", help="leave out the episodes that `verify --bad-list` wrote here")
+    parser.add_argument(
+        "--exclude",
+        action="append",
+        metavar="FILE",
+        help="leave out the bad episodes of this list from `verify --bad-list`, or of a viewer's marks.json",
+    )
     parser.add_argument("--skip-bad", action="store_true", help="leave damaged episodes out, and list them")
 
 

@@ -6,7 +6,7 @@ import warnings
 
 from rlds_bridge.cli.output import say
 from rlds_bridge.core.errors import choices
-from rlds_bridge.formats.exclusions import write_exclusions
+from rlds_bridge.formats.bad_list import read_entries, write_bad_list
 from rlds_bridge.review.checks import ERRORS, WARNINGS
 from rlds_bridge.review.verification import VerificationReport, open_datasets, verify
 from rlds_bridge.storage.files import local_path
@@ -17,11 +17,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("paths", nargs="+", metavar="PATH", help="a dataset, or a folder of them")
     add("--strict", action="store_true", help=f"count warnings as errors: {', '.join(WARNINGS)}")
     add("--ignore", type=_kind, action="append", default=[], metavar="KIND", help="leave these findings out")
-    add("--bad-list", metavar="FILE", help="write the episodes with errors here, for --exclude and Source(exclude=)")
+    add("--bad-list", metavar="FILE", help="list the episodes with errors here, for --exclude and Source(exclude=)")
     add("--json", action="store_true", help="print JSON")
 
 
 def run(options: argparse.Namespace) -> int:
+    if options.bad_list and local_path(options.bad_list).exists():
+        read_entries(local_path(options.bad_list))  # a file that is no such list is refused before the work
     reports = [VerificationReport(reader, options.strict) for reader in open_datasets(options.paths)]
     warnings.simplefilter("ignore")  # what reading warns of is a finding here
     for report in reports:
@@ -36,7 +38,7 @@ def run(options: argparse.Namespace) -> int:
     if options.json:
         say(json.dumps({"datasets": [report.to_json() for report in reports]}, indent=2))
     if options.bad_list:
-        write_exclusions(local_path(options.bad_list), {report.reader: report.bad_episodes for report in reports})
+        write_bad_list(local_path(options.bad_list), {report.reader: report.bad_episodes for report in reports})
     return 1 if any(report.errors for report in reports) else 0
 
 

@@ -15,8 +15,8 @@ _TEXT_FILES = (".json", ".jsonl", ".md")  # people and recorders change these, a
 
 
 def describe_files(folder: Path) -> dict[str, list[int]]:
-    """By name, each file's size, and for text its CRC-32 too."""
-    return {name: _describe(folder / name) for name in files_under(folder)}
+    """By name, what `describe_file` says of each file."""
+    return {name: describe_file(folder / name) for name in files_under(folder)}
 
 
 def unchanged_files(folder: Path, dataset_files: Collection[str]) -> set[str]:
@@ -28,12 +28,13 @@ def unchanged_files(folder: Path, dataset_files: Collection[str]) -> set[str]:
     listed: Any = read_json(provenance).get(FILES)
     if isinstance(listed, dict):
         present = set(files_under(folder)).intersection(listed)
-        return {PROVENANCE, *(name for name in present if _describe(folder / name) == listed[name])}
+        return {PROVENANCE, *(name for name in present if describe_file(folder / name) == listed[name])}
     written = provenance.stat().st_mtime_ns
     present = {name for name in (*dataset_files, "README.md") if (folder / name).exists()}
     return {PROVENANCE, *(name for name in present if (folder / name).stat().st_mtime_ns <= written)}
 
 
-def _describe(path: Path) -> list[int]:
+def describe_file(path: Path) -> list[int]:
+    """The size of a file, and for text its CRC-32 too."""
     size = path.stat().st_size
     return [size, zlib.crc32(path.read_bytes())] if path.suffix in _TEXT_FILES else [size]

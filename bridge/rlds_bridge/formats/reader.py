@@ -75,6 +75,10 @@ class Shard(abc.ABC):
     def read(self, record: int, schema: Schema) -> StoredEpisode:
         """One episode. Raises a `DataError` that names the file, the episode and what to do."""
 
+    def identity(self, record: int, schema: Schema) -> str:
+        """A checksum of an episode's content, which is the same wherever it is copied. Stored lists depend on it."""
+        return f"{self.read(record, schema).checksum:08x}"
+
     @functools.cached_property
     def file(self) -> PinnedFile:
         """The file that `EncodedFrames` of this shard should point into."""

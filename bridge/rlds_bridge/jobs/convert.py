@@ -42,7 +42,7 @@ def convert(
     data_file_mb: float = FileLimits.data_file_mb,
     video_file_mb: float = FileLimits.video_file_mb,
     files_per_chunk: int = FileLimits.files_per_chunk,
-    exclude: PathLike | None = None,
+    exclude: PathLike | Sequence[PathLike] | None = None,
     skip_bad: bool = False,
     overwrite: bool = False,
     dry_run: bool = False,
@@ -70,7 +70,7 @@ def convert(
         data_file_mb: The size of a Parquet file, or of an RLDS shard.
         video_file_mb: The size of a video file.
         files_per_chunk: The number of files in one of LeRobot's chunk folders.
-        exclude: The list of bad episodes that `rlds-bridge verify` wrote.
+        exclude: A list of bad episodes from `rlds-bridge verify`, a viewer's marks.json, or several such files.
         skip_bad: Leave damaged episodes out, and name each in the report.
         overwrite: Replace a dataset at `destination` once the new one is whole, and discard other unfinished work.
         dry_run: Only work out the mapping.

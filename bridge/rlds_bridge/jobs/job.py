@@ -45,7 +45,7 @@ class Job:
     """The arguments of `convert`, `link` or `merge`, in the order of the steps that they are for."""
 
     sources: Sequence[PathLike]
-    exclude: PathLike | None
+    exclude: PathLike | Sequence[PathLike] | None
     skip_bad: bool
     selection: Selection = Selection()
     changes: ChangeOptions

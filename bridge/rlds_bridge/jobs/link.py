@@ -33,7 +33,7 @@ def link(
     episodes: Iterable[int] | None = None,
     success_only: bool = False,
     keep: Callable[[Episode], bool] | None = None,
-    exclude: PathLike | None = None,
+    exclude: PathLike | Sequence[PathLike] | None = None,
     skip_bad: bool = False,
     overwrite: bool = False,
     dry_run: bool = False,

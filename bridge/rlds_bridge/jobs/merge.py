@@ -51,7 +51,7 @@ def merge(
     video_file_mb: float = FileLimits.video_file_mb,
     files_per_chunk: int = FileLimits.files_per_chunk,
     count_pixels: bool = False,
-    exclude: PathLike | None = None,
+    exclude: PathLike | Sequence[PathLike] | None = None,
     skip_bad: bool = False,
     overwrite: bool = False,
     workers: int | None = None,
@@ -69,7 +69,7 @@ def merge(
         video_file_mb: The size of a video file.
         files_per_chunk: The number of files in one of LeRobot's chunk folders.
         count_pixels: Decode frames where that is the only way to exact statistics of the cameras.
-        exclude: The list of bad episodes that `rlds-bridge verify` wrote.
+        exclude: A list of bad episodes from `rlds-bridge verify`, a viewer's marks.json, or several such files.
         skip_bad: Leave damaged episodes out, and name each in the report.
         overwrite: Replace a dataset at `output`, once the new one is whole.
         workers: The number of threads. By default one for each core.

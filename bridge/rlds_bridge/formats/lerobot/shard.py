@@ -30,6 +30,8 @@ from rlds_bridge.formats.reader import Shard, StoredEpisode
 from rlds_bridge.storage.cache import digest
 from rlds_bridge.storage.pinned import PinnedFile
 
+_NUMBERING = ("index", "episode_index", "task_index")  # these change when other episodes do
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ParquetShard(Shard):
@@ -81,6 +83,11 @@ class ParquetShard(Shard):
             if feature.dtype == "image":
                 steps[name] = self._frames(feature, columns[name])
         return StoredEpisode(Episode(nested(steps), self._metadata(record, schema)), checksum(columns))
+
+    def identity(self, record: int, schema: Schema) -> str:
+        columns = self.columns(record)
+        content = {name: columns[name] for name in sorted(columns) if name not in _NUMBERING}
+        return f"{checksum(content):08x}{len(columns['task']):x}"
 
     def corrections_of(self, record: int) -> list[str]:
         """What the metadata had wrong of an episode that has been read."""

@@ -9,6 +9,7 @@ import google_crc32c
 
 from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.frames import MemorySource
+from rlds_bridge.core.schema import Schema
 from rlds_bridge.formats.rlds.record import Record
 from rlds_bridge.formats.rlds.shard import TFRecordShard
 
@@ -22,6 +23,9 @@ class ArrayRecordShard(TFRecordShard):
                 raise DataError(f"dataset_info.json lists {self.count} records, found {reader.num_records()}")
             (data,) = reader.read([number])
         return Record(data, google_crc32c.value(data), MemorySource(data), 0)
+
+    def identity(self, record: int, schema: Schema) -> str:
+        return f"{self.record(record).checksum:08x}"
 
     def unlisted_records(self) -> str | None:
         with self.file.unchanged(), self._opened() as reader:

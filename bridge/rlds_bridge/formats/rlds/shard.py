@@ -39,6 +39,11 @@ class TFRecordShard(Shard):
         except DataError as error:
             raise DataError(f"{self.where(record)}: {error}. Download or restore the file again.") from None
 
+    def identity(self, record: int, schema: Schema) -> str:
+        with self.file.unchanged():
+            span = self._span(record)
+            return f"{tfrecord.stored_checksum(self.path, span):08x}{span.size:x}"
+
     def record(self, number: int) -> Record:
         """One record's bytes, checked against their checksum."""
         with self.file.unchanged():

@@ -94,6 +94,12 @@ def read(path: Location, span: Span) -> tuple[bytes, int]:
     return payload, crc
 
 
+def stored_checksum(path: Location, span: Span) -> int:
+    """The checksum that follows a record's payload, which is not read."""
+    (footer,) = read_ranges(path, [(span.offset + span.size, _FOOTER.size)])
+    return _FOOTER.unpack(footer)[0]
+
+
 def frame(size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
     """The bytes of one record, whose payload of `size` bytes arrives in chunks."""
     yield _HEADER.pack(size, _masked(google_crc32c.value(struct.pack("<Q", size))))
