@@ -1,4 +1,4 @@
-"""Read, write, convert and merge RLDS and LeRobot datasets, and stream them into PyTorch or NumPy.
+"""Read, write, edit, convert and merge RLDS and LeRobot datasets, and stream them into PyTorch or NumPy.
 
 The names in `__all__`, and those of `rlds_bridge.octo` and `rlds_bridge.ports`, are the public API. Every other module
 is internal. Names load on first use, so that reading a dataset imports neither torch nor numba.
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from rlds_bridge.images.resize import resize_image
     from rlds_bridge.jobs.convert import convert
     from rlds_bridge.jobs.download.run import download
+    from rlds_bridge.jobs.edit.run import edit
     from rlds_bridge.jobs.link import link
     from rlds_bridge.jobs.merge import merge
     from rlds_bridge.pipeline.camera import Camera
@@ -90,6 +91,7 @@ __all__ = [
     "convert",
     "download",
     "droid_recipe",
+    "edit",
     "link",
     "merge",
     "open_dataset",
@@ -104,6 +106,7 @@ _LAZY_NAMES = {
     "images.resize": ["resize_image"],
     "jobs.convert": ["convert"],
     "jobs.download.run": ["download"],
+    "jobs.edit.run": ["edit"],
     "jobs.link": ["link"],
     "jobs.merge": ["merge"],
     "pipeline.camera": ["Camera"],

@@ -45,7 +45,7 @@ def test_a_dataset_that_is_being_replaced_survives_a_kill_at_any_point(number, c
     rb.merge(write(tmp_path, (3,), name="earlier", val=()), tmp_path / "old")
     add_files(tmp_path / "old", ".git/HEAD")
     code = f"rb.merge({str(source)!r}, out, overwrite=True, workers=1)"
-    stopped, whole = stopped_at_each_change(code, tmp_path / "old", tmp_path / "runs", number, can_swap)
+    stopped, whole = stopped_at_each_change(code, tmp_path / "old", tmp_path / "runs", number, can_swap, stride=2)
     versions = [tree_bytes(tmp_path / "old"), tree_bytes(whole)]
     seen = set()
     for out in stopped:

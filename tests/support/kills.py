@@ -5,9 +5,9 @@ from support.toy_data import python
 _STOPPED_AT_EACH_CHANGE = """
 import itertools, os, shutil, signal, sys, warnings, rlds_bridge as rb
 from rlds_bridge.storage import stand_in
-code, old, folder, number, can_swap = sys.argv[1:]
+code, old, folder, number, can_swap, stride = sys.argv[1:]
 warnings.simplefilter("ignore")
-rb.convert, rb.merge
+rb.convert, rb.edit, rb.merge
 CHANGES = ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.link", "ctypes.dlopen")
 
 
@@ -17,7 +17,7 @@ def refuse(*paths):
 
 if can_swap == "False":
     stand_in._exchange = refuse
-for moment in itertools.count():
+for moment in itertools.count(0, int(stride)):
     out = f"{folder}/{moment}/out"
     shutil.copytree(old, out)
     if not os.fork():
@@ -43,8 +43,11 @@ for moment in itertools.count():
 """
 
 
-def stopped_at_each_change(code, old, folder, number, can_swap=True):
-    """Run `code` on copies of `old`, which it knows as `out`. Gives those that were stopped, and one that was not."""
-    python(_STOPPED_AT_EACH_CHANGE, code, old, folder, number.value, can_swap)
+def stopped_at_each_change(code, old, folder, number, can_swap=True, stride=1):
+    """Run `code` on copies of `old`, which it knows as `out`, and stop it at every `stride`th change.
+
+    Gives the copies in which it was stopped, and one in which it was not.
+    """
+    python(_STOPPED_AT_EACH_CHANGE, code, old, folder, number.value, can_swap, stride)
     *stopped, whole = sorted(folder.iterdir(), key=lambda run: int(run.name))
     return [run / "out" for run in stopped], whole / "out"

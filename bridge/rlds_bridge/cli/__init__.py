@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rlds_bridge.cli import bench, convert, demo, download, index, inspect, link, merge, verify, view
+from rlds_bridge.cli import bench, convert, demo, download, edit, index, inspect, link, merge, verify, view
 from rlds_bridge.cli.dispatch import dispatch
 
 
@@ -11,6 +11,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return dispatch(
         "rlds-bridge",
         "Work with RLDS and LeRobot datasets.",
-        [download, inspect, verify, view, convert, link, merge, index, bench, demo],
+        [download, inspect, verify, view, edit, convert, link, merge, index, bench, demo],
         arguments,
     )

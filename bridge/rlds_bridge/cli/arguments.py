@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rlds_bridge.core.errors import ConfigError, choices
+from rlds_bridge.jobs.new_values import Typed
 from rlds_bridge.recipes.catalogue import RECIPES, VARIANTS, resolve_alias
 from rlds_bridge.recipes.mixes import weights_of
 from rlds_bridge.recipes.recipe import Recipe
@@ -52,8 +53,15 @@ def add_conversion_arguments(parser: argparse.ArgumentParser) -> None:
 def add_renaming_arguments(parser: argparse.ArgumentParser) -> None:
     """Add `--rename` and `--drop`."""
     add = parser.add_argument
-    add("--rename", type=_pair, action="append", default=[], metavar="OLD=NEW", help="give a key another name")
+    add("--rename", type=pair, action="append", default=[], metavar="OLD=NEW", help="give a key another name")
     add("--drop", action="append", default=[], metavar="KEY", help="leave a key out")
+
+
+def add_naming_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add `--names` and `--robot`."""
+    add = parser.add_argument
+    add("--names", type=_names, action="append", default=[], metavar="KEY=A,B,C", help="name a vector's dimensions")
+    add("--robot", metavar="TYPE", help="the robot's type, such as so101_follower")
 
 
 def add_output_arguments(parser: argparse.ArgumentParser) -> None:
@@ -113,10 +121,29 @@ def _rate(text: str) -> float:
         raise argparse.ArgumentTypeError(f"expected a number such as 30, 3.75 or 30000/1001; found {text!r}") from None
 
 
-def _pair(text: str) -> tuple[str, str]:
+def key_and_value(text: str) -> tuple[str, Typed]:
+    """The argument type of KEY=VALUE, whose value may be empty."""
+    key, is_pair, value = text.partition("=")
+    if not (key.strip() and is_pair):
+        raise argparse.ArgumentTypeError(f"expected KEY=VALUE; found {text!r}")
+    return key.strip(), Typed(value)
+
+
+def words(text: str) -> list[str]:
+    """The argument type of a list with commas."""
+    return [word.strip() for word in text.split(",")]
+
+
+def _names(text: str) -> tuple[str, list[str]]:
+    key, names = pair(text)
+    return key, words(names)
+
+
+def pair(text: str) -> tuple[str, str]:
+    """The argument type of two texts around "="."""
     old, _, new = text.partition("=")
     if not (old.strip() and new.strip()):
-        raise argparse.ArgumentTypeError(f"expected OLD=NEW; found {text!r}")
+        raise argparse.ArgumentTypeError(f"expected something on each side of =; found {text!r}")
     return old.strip(), new.strip()
 
 

@@ -41,12 +41,18 @@ class Revision:
         """Where, within the dataset's folder, the dataset from before it is."""
         return f"{_HISTORY}/{self.number}"
 
+    @property
+    def tombstone(self) -> str:
+        """The folder whose existence makes this revision void, so that half of it is never brought back."""
+        return f"{self.folder}.gone"
+
 
 def revisions(root: Path) -> list[Revision]:
     """The edits that can be undone, the oldest first."""
     found = []
     for path in (root / _HISTORY).glob("[0-9]*.json"):
-        if path.with_suffix("").is_dir():  # without its folder, it was killed before it took effect
+        # Without its folder, the edit was killed before it took effect.
+        if path.with_suffix("").is_dir() and not path.with_suffix(".gone").exists():
             content = read_json(path)
             if (version := content.pop("version", None)) != _VERSION:
                 raise DataError(f"{path} has version {version!r}, and {_VERSION} is known. Upgrade rlds-bridge.")
@@ -78,17 +84,17 @@ def forget(root: Path, revision: Revision) -> int:
     """Delete the dataset from before an edit. Returns how many bytes that freed."""
     folder = root / revision.folder
     statuses = [(folder / name).lstat() for name in files_under(folder)]
-    doomed = folder.with_suffix(".purged")  # half a dataset must never be brought back
-    shutil.rmtree(doomed, ignore_errors=True)
-    folder.rename(doomed)
-    (root / f"{revision.folder}.json").unlink()
+    (root / revision.tombstone).mkdir()
     finish_forgetting(root)
     return sum(status.st_size for status in statuses if status.st_nlink == 1)
 
 
 def finish_forgetting(root: Path) -> None:
-    """Delete what `forget` had set aside."""
-    for folder in list((root / _HISTORY).glob("[0-9]*.purged")):
-        shutil.rmtree(folder)
+    """Delete every revision that has a tombstone."""
+    for tombstone in list((root / _HISTORY).glob("[0-9]*.gone")):
+        if tombstone.with_suffix("").exists():
+            shutil.rmtree(tombstone.with_suffix(""))
+        tombstone.with_suffix(".json").unlink(missing_ok=True)
+        shutil.rmtree(tombstone)
     with contextlib.suppress(OSError):
         (root / _HISTORY).rmdir()

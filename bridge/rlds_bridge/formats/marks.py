@@ -37,7 +37,7 @@ class Mark:
         for name, value in content.items():
             if name not in kinds:
                 raise DataError(f"a mark has {', '.join(kinds)}; found {name!r:.80}")
-            if value is not None and (type(value) is not kinds[name] or (kinds[name] is int and value < 0)):
+            if value is not None and (type(value) is not kinds[name] or (isinstance(value, int) and value < 0)):
                 expected = {bool: "true or false", str: "text", int: "a step's number"}[kinds[name]]
                 raise DataError(f"{name!r} is {expected}; found {value!r:.80}")
         mark = cls(**{name: value for name, value in content.items() if value is not None})
@@ -60,8 +60,8 @@ def read_marks(path: Location) -> dict[ListedAs, Mark]:
         raise DataError(f"{path} has version {version!r}, and {_VERSION} is known. Upgrade rlds-bridge.")
     marks = {}
     for number, entry in enumerate(content[MARKS_KEY], 1):
-        own = dict(entry) if isinstance(entry, dict) else {}
-        listed = ListedAs(own.pop("split", None), own.pop("episode", None), own.pop("id", 0))  # type: ignore[arg-type]
+        own: Any = dict(entry) if isinstance(entry, dict) else {}
+        listed = ListedAs(own.pop("split", None), own.pop("episode", None), own.pop("id", 0))
         try:
             if tuple(map(type, listed)) not in ((str, int, str), (str, int, type(None))):
                 raise DataError(

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -61,6 +61,12 @@ def read_download_record(folder: Location) -> DownloadRecord | None:
         return DownloadRecord(**content)
     except TypeError as error:
         raise DataError(f"{path} is not the record of a download ({error}). Restore it.") from None
+
+
+def write_provenance(folder: Path, content: Mapping[str, Any]) -> None:
+    """Keep with a dataset how it was made."""
+    (folder / PROVENANCE).parent.mkdir(exist_ok=True)
+    write_json(folder / PROVENANCE, {"version": _VERSION, **content})
 
 
 def recorded_colour_order(folder: Location) -> ColourOrder:

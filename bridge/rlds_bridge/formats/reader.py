@@ -4,8 +4,10 @@ import abc
 import bisect
 import functools
 import os
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -19,6 +21,7 @@ from rlds_bridge.formats.mp4.video import Video
 from rlds_bridge.storage.files import Location
 from rlds_bridge.storage.pinned import PinnedFile
 from rlds_bridge.storage.remote import Remote, prefetch_stats
+from rlds_bridge.storage.writer_lock import is_being_written
 
 
 class ReadOptions(NamedTuple):
@@ -166,6 +169,8 @@ class DatasetReader:
     """Whether our recorder wrote it, so that no recipe can mean to train on such a step."""
     state_key: str | None = None
     """The key that holds the whole state, in a format that says which."""
+    task_key: str | None = None
+    """The key that holds the instruction, in a format that says which."""
     signature: str = ""
     """A digest of the metadata that all episodes are read by, beyond the schema and the shards' signatures.
 
@@ -173,8 +178,6 @@ class DatasetReader:
     """
     problems: Sequence[Problem] = ()
     """What is wrong in the metadata. The reader goes by the files instead."""
-    unrecovered: str | None = None
-    """If a killed recorder left episodes that are not listed, the sentence that says so."""
     dimension_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By the path of a vector in the steps, what its dimensions are called, where the dataset says."""
     action_keys: Sequence[str] = ()
@@ -203,6 +206,22 @@ class DatasetReader:
     def listed_episodes(self) -> list[ListedEpisode] | None:
         """Every episode's length and tasks, without reading it. None if the format's metadata does not have them."""
         return None
+
+    def unsaved_files(self) -> list[Location]:
+        """The files in which a recorder, open or killed, has episodes that the dataset does not list."""
+        return []
+
+    @functools.cached_property
+    def unrecovered(self) -> str | None:
+        """If a killed recorder left such files, the sentence that says so."""
+        waiting = self.unsaved_files()
+        if not waiting or (isinstance(self.path, Path) and is_being_written(self.path)):
+            return None
+        more = f" and {len(waiting) - 1} more files" if waiting[1:] else ""
+        return (
+            f"{self.path} needs recovering: its recorder was killed, and the episodes in {waiting[0].name}{more} are "
+            f"not in the dataset yet. Run `rlds-logger recover {shlex.quote(str(self.path))}`."
+        )
 
     def metadata_files(self) -> list[Location]:
         """The files beside the shards' that belong to the dataset, whether this one has them or not."""

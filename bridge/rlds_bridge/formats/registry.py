@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from rlds_bridge.core.errors import ConfigError, DataError, did_you_mean, listing
 from rlds_bridge.core.text import warn
+from rlds_bridge.formats.editor import Editor
 from rlds_bridge.formats.policy import BadDataPolicy
 from rlds_bridge.formats.provenance import unfinished_download
 from rlds_bridge.formats.reader import DatasetReader, ReadOptions
@@ -31,17 +32,23 @@ class Format(NamedTuple):
     """Its subclass of `Encoder`, as "module:Class". Without one, the format is only read."""
     versions: tuple[str, ...] = ()
     """The versions that can be written, if there are several. The first is the default."""
+    editor: str | None = None
+    """Its subclass of `Editor`, as "module:Class". Without one, the format cannot be edited."""
 
 
 FORMATS = {
     "rlds": Format(
-        "dataset_info.json", "rlds_bridge.formats.rlds.reader", "rlds_bridge.formats.rlds.encoder:RldsEncoder"
+        "dataset_info.json",
+        "rlds_bridge.formats.rlds.reader",
+        "rlds_bridge.formats.rlds.encoder:RldsEncoder",
+        editor="rlds_bridge.formats.rlds.editor:RldsEditor",
     ),
     "lerobot": Format(
         "meta/info.json",
         "rlds_bridge.formats.lerobot.reader",
         "rlds_bridge.formats.lerobot.encoder:LeRobotEncoder",
         versions=("v3.0", "v2.1"),
+        editor="rlds_bridge.formats.lerobot.editor:LeRobotEditor",
     ),
 }
 """By family, which is a format's name without a version. By default a conversion is to the first other one."""
@@ -58,19 +65,16 @@ class NoSuchFolder(DataError):
 
 def open_reader(path: PathLike | Location, options: ReadOptions = ReadOptions()) -> DatasetReader:  # noqa: B008
     """The dataset at `path`, or its newest version. What is wrong in its metadata is in `.problems`."""
-    given = location(path)
-    found = _find(given)
-    if found is None and isinstance(given, Path):  # a command may have been killed as it moved the dataset's files
-        for folder in (given, *subfolders(given)):
-            settle_if_interrupted(Path(str(folder)))
-        found = _find(given)
-    if found is None:
-        raise _why_not(given)
-    root, format = found
+    root, format = _locate(path)
     reader: DatasetReader = importlib.import_module(format.module).open_reader(root, options)
     if reader.unrecovered:
         warn(reader.unrecovered, stacklevel=4)
     return reader
+
+
+def find_root(path: PathLike) -> Location:
+    """The folder of the dataset at `path`, or of its newest version. It is not opened."""
+    return _locate(path)[0]
 
 
 def open_checked(
@@ -142,10 +146,30 @@ def encoder_of(family: str) -> type[Encoder[Any]]:
     return pkgutil.resolve_name(encoder)
 
 
+def editor_of(family: str) -> type[Editor]:
+    """The class that edits a family's datasets. It is imported on first use."""
+    editor = FORMATS[family].editor
+    if editor is None:
+        raise ConfigError(f"{family} datasets cannot be edited. Convert them to another format first.")
+    return pkgutil.resolve_name(editor)
+
+
 def translate(reader: DatasetReader) -> Translation:
     """How a dataset's steps read in the common vocabulary."""
     family = family_at(reader.path)
     return encoder_of(family).translate(reader) if FORMATS[family].encoder else Translation.identity(reader)
+
+
+def _locate(path: PathLike | Location) -> tuple[Location, Format]:
+    given = location(path)
+    found = _find(given)
+    if found is None and isinstance(given, Path):  # a command may have been killed as it moved the dataset's files
+        for folder in (given, *subfolders(given)):
+            settle_if_interrupted(Path(str(folder)))
+        found = _find(given)
+    if found is None:
+        raise _why_not(given)
+    return found
 
 
 def _find(folder: Location) -> tuple[Location, Format] | None:

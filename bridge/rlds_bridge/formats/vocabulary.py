@@ -4,7 +4,7 @@ It is RLDS's: `observation/...`, `action`, `reward`, `language_instruction` and 
 between it and its own names, so no format needs to know another.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -21,6 +21,11 @@ ACTION = "<action>"
 STATE = "<state>"
 DONE = "<last row>"
 TERMINATED = "<is_terminal>"
+
+
+def success_key(metadata_paths: Iterable[str]) -> str | None:
+    """Of the paths in an episode's metadata, the one that says whether it is a success."""
+    return next((path for path in metadata_paths if path.rpartition("/")[2] in ("success", "is_success")), None)
 
 
 class Origin(NamedTuple):

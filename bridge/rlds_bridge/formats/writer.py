@@ -5,7 +5,7 @@ of a type of their own, on many workers at once, and `write` those values in ord
 """
 
 import abc
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
@@ -72,6 +72,21 @@ class Contents:
     """For an encoder that is `standardized`, this describes the steps, and `schema` is the source's."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class EpisodeChanges:
+    """How one dataset's episodes change as they are copied, before any key is renamed."""
+
+    schema: Schema
+    """That of every episode afterwards."""
+    apply: Callable[[EpisodeRef], Episode | None]
+    """Reads and changes an episode, or gives None for one that stays as it is. Called from several threads."""
+    keeps_pixels: bool = True
+    """Whether every frame of every camera is sure to stay."""
+    dimension_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """New ones, by path."""
+    robot: str | None = None
+
+
 @dataclass(frozen=True)
 class CopyInputs:
     """The datasets that a `Copier` joins."""
@@ -80,6 +95,10 @@ class CopyInputs:
     policies: Sequence[BadDataPolicy]
     """One for each reader. They tell whether episodes may be left out."""
     rename: Renames
+    changes: Mapping[int, EpisodeChanges] = field(default_factory=dict)
+    """By the position of a reader."""
+    is_edit: bool = False
+    """Whether the result is the one source itself, and not a new dataset that was made from it."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +110,12 @@ class Encoded(Generic[_Value]):
     episode: EpisodeRef
     source: int
     """The position of its dataset among the job's sources."""
+    moved_to: str | None = None
+
+    @property
+    def split(self) -> str:
+        """The one that it is written to."""
+        return self.moved_to or self.episode.split
 
 
 class DatasetWriter(abc.ABC, Generic[_Value]):

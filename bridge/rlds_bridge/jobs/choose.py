@@ -12,6 +12,7 @@ from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.tree import flatten
 from rlds_bridge.formats.policy import Cause, Skipped
 from rlds_bridge.formats.reader import DatasetReader, EpisodeRef, Shard
+from rlds_bridge.formats.vocabulary import success_key
 from rlds_bridge.jobs.job import Selection
 from rlds_bridge.jobs.sources import JobSource
 from rlds_bridge.storage.pinned import PinnedFile
@@ -104,7 +105,6 @@ def _cut_into_units(source: int, episodes: Sequence[EpisodeRef]) -> Iterator[Uni
 
 def _success_key(reader: DatasetReader) -> str:
     keys = list(flatten(reader.schema.metadata))
-    for key in keys:
-        if key.rpartition("/")[2] in ("success", "is_success"):
-            return key
+    if key := success_key(keys):
+        return key
     raise ConfigError(f"{reader.path} does not mark successes: its episode metadata is {keys}. Choose with --episodes.")

@@ -22,7 +22,7 @@ from typing import Any
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.text import warn
 from rlds_bridge.formats.own_files import FILES, describe_files
-from rlds_bridge.formats.provenance import PROVENANCE, UNFINISHED
+from rlds_bridge.formats.provenance import PROVENANCE, UNFINISHED, write_provenance
 from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.index.fingerprint import Fingerprint
 from rlds_bridge.jobs.destination import LINK_FILES, is_vacant, replaceable_files
@@ -32,7 +32,7 @@ from rlds_bridge.storage.replacement import WORK_FOLDER, settle_if_interrupted
 from rlds_bridge.storage.trees import files_under
 from rlds_bridge.storage.writing import sync_folder, write_json
 
-_VERSION = 1  # of the provenance, and of conversion.json
+_VERSION = 1  # of conversion.json
 _LOCK = "lock"
 _KEY_FILE = "conversion.json"
 _OWN_NAMES = ("replaced", "draft", "units", _KEY_FILE, _LOCK)  # in the order in which they are removed
@@ -74,11 +74,10 @@ class Staging:
 
     def write_provenance(self, provenance: Mapping[str, Any]) -> None:
         """Keep with the draft how it was made, and which files it has. This is the last file to be written."""
-        (self.draft / PROVENANCE).parent.mkdir(exist_ok=True)
         files: dict[str, object] = {FILES: describe_files(self.draft)}
         if self.is_link:
             files[LINK_FILES] = sorted({*files_under(self.draft), PROVENANCE})
-        write_json(self.draft / PROVENANCE, {"version": _VERSION, "key": self.key, **provenance, **files})
+        write_provenance(self.draft, {"key": self.key, **provenance, **files})
 
     def check_destination(self) -> set[str]:
         """The files that the draft may replace. Raises if the destination holds what must stay."""

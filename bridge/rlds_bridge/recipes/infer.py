@@ -8,6 +8,7 @@ from rlds_bridge.core.schema import ImageSpec, TensorSpec
 from rlds_bridge.core.tree import flatten
 from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.recipes.catalogue import Variant, built_in
+from rlds_bridge.recipes.naming import is_vector
 from rlds_bridge.recipes.recipe import Field, Recipe
 from rlds_bridge.recipes.transforms import drop_final_observation
 
@@ -51,12 +52,18 @@ def inferred_recipe(reader: DatasetReader) -> Recipe:
     )
 
 
+def camera_keys(specs: Mapping[str, object]) -> list[str]:
+    """Of a step's keys, those of colour images, and then those of depth."""
+    colour, depth = _cameras(specs)
+    return colour + depth
+
+
 def _under(root: str, specs: Mapping[str, object]) -> dict[str, object]:
     return {key: spec for key, spec in specs.items() if key.partition("/")[0] == root}
 
 
 def _vectors(root: str, specs: Mapping[str, object]) -> list[str]:
-    keys = [key for key, spec in _under(root, specs).items() if _is_vector(spec)]
+    keys = [key for key, spec in _under(root, specs).items() if is_vector(spec)]
     return keys if root.startswith("action") else [key for key in keys if "embedding" not in key]
 
 
@@ -81,10 +88,6 @@ def _cameras(specs: Mapping[str, object]) -> tuple[list[str], list[str]]:
         elif spec.dtype == "uint8" and spec.shape[2:] == (3,):
             colour.append(key)
     return colour, depth
-
-
-def _is_vector(spec: object) -> bool:
-    return isinstance(spec, TensorSpec) and spec.dtype != "string" and len(spec.shape) < 2 and all(spec.shape)
 
 
 def _views(keys: list[str], specs: Mapping[str, object]) -> dict[str, str]:

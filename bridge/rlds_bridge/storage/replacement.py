@@ -52,7 +52,8 @@ def replace_files(root: Path, draft: Path, replacement: Replacement) -> None:
     (root / WORK_FOLDER).mkdir(exist_ok=True)
     try:
         sync_folders(draft, new)
-        os.rename(draft, root / INCOMING)
+        if draft != root / INCOMING:
+            os.rename(draft, root / INCOMING)
         write_json(root / _PLAN, {"version": _VERSION, **replacement._asdict()}, indent=None)
         shown = {name: f"{root}/{name}" for name in others} | {name: f"{root}/{INCOMING}/{name}" for name in new}
         if not stand_in.put_in_place(root, shown):

@@ -64,6 +64,6 @@ def share_file(source: Path | str, target: Path | str) -> None:
 
 
 def duplicate_file(source: Path | str, target: Path | str) -> None:
-    """Copy a file, with its time, so that the copy survives a power cut."""
-    shutil.copy2(source, target)
+    """Copy a file so that the copy survives a power cut."""
+    shutil.copyfile(source, target)
     sync_path(Path(target))

@@ -1,5 +1,6 @@
 """The dataset card: the README.md that the Hugging Face Hub shows."""
 
+import re
 import textwrap
 from pathlib import Path
 
@@ -32,3 +33,10 @@ def write_card(root: Path, origin: str, details: str) -> None:
     block = textwrap.indent(printable(details), "    ")
     text = _TEMPLATE.format(episodes=info["total_episodes"], frames=info["total_frames"], origin=origin, details=block)
     atomic_write(root / "README.md", [text.encode()])
+
+
+def update_card(card: bytes, root: Path) -> bytes:
+    """A card with the counts of the dataset in `root`, if it still has the sentence that `write_card` gave it."""
+    info = read_json(root / INFO_NAME)
+    counts = f"dataset of {info['total_episodes']} episodes and {info['total_frames']} frames"
+    return re.sub(rb"(?<=/lerobot\) )dataset of \d+ episodes and \d+ frames", counts.encode(), card, count=1)

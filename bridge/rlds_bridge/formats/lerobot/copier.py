@@ -14,13 +14,14 @@ from rlds_bridge.core.text import as_text
 from rlds_bridge.formats.agreement import check_agreement
 from rlds_bridge.formats.lerobot import card
 from rlds_bridge.formats.lerobot.binary_values import as_base64, base64_note
-from rlds_bridge.formats.lerobot.features import INDEX_COLUMNS, Feature, check_name
+from rlds_bridge.formats.lerobot.changed_columns import ChangedColumns
+from rlds_bridge.formats.lerobot.features import ANNOTATIONS, INDEX_COLUMNS, Feature, check_name, renamed_feature
 from rlds_bridge.formats.lerobot.layouts import layout_of
 from rlds_bridge.formats.lerobot.naming import as_kind, flat_extras, metadata_types
 from rlds_bridge.formats.lerobot.reader import LeRobotReader
 from rlds_bridge.formats.lerobot.shard import ParquetShard
 from rlds_bridge.formats.lerobot.statistics import QUANTILES
-from rlds_bridge.formats.lerobot.stored_statistics import count_pixels, read_stored_statistics
+from rlds_bridge.formats.lerobot.stored_statistics import StoredStatistics, count_pixels, read_stored_statistics
 from rlds_bridge.formats.lerobot.subtasks import SUBTASK_COLUMN, SUBTASKS_NAME, MergedSubtasks
 from rlds_bridge.formats.lerobot.writer import TOLERANCE, EncodedEpisode, FolderWriter
 from rlds_bridge.formats.mp4.clips import Clip
@@ -48,6 +49,15 @@ class LeRobotCopier(Copier[EncodedEpisode]):
         super().__init__(inputs, options)
         self._readers = cast(Sequence[LeRobotReader], inputs.readers)
         self._rename = inputs.rename
+        self._is_edit = inputs.is_edit
+        self._changes = {
+            source: ChangedColumns(self._readers[source], changes, options, self.notes)
+            for source, changes in inputs.changes.items()
+        }
+        self._stated = [
+            self._changes[source].features if source in self._changes else reader.description.features
+            for source, reader in enumerate(self._readers)
+        ]
         self._names = self._new_names()
         self._features, self._robot = self._shared_features()
         self._metadata = self._metadata_columns()
@@ -55,10 +65,7 @@ class LeRobotCopier(Copier[EncodedEpisode]):
         self.kept |= {SUBTASKS_NAME, _MODALITY}
         tasks = dict.fromkeys(task for reader in self._readers for task in reader.description.tasks.values())
         self._task_numbers = {task: number for number, task in enumerate(tasks)}
-        self._statistics = [
-            read_stored_statistics(reader, names, policy, options.count_pixels)
-            for reader, names, policy in zip(self._readers, self._names, inputs.policies, strict=True)
-        ]
+        self._statistics = [self._stored_statistics(source, inputs) for source in range(len(self._readers))]
         pooled = [self._readers[source].path for source, stored in enumerate(self._statistics) if stored.is_pooled]
         self._counts_pixels = not pooled
         if pooled:
@@ -71,26 +78,32 @@ class LeRobotCopier(Copier[EncodedEpisode]):
         shard = cast(ParquetShard, episode.shard)
         reader = self._readers[source]
         stored = shard.stored_columns(episode.record)
+        fields = flat_extras(shard.entries[episode.record])
+        changed_cameras: Collection[str] = ()
+        if source in self._changes:
+            stored, fields, changed_cameras = self._changes[source].apply(episode, stored, fields)
         tasks = [as_text(task) for task in stored["task"]]
         if not tasks:
             return Skipped(Cause.EMPTY, "it has no rows")
-        fields = flat_extras(shard.entries[episode.record])
-        metadata = {
-            key: as_kind(fields.get(key), *kind) for key, kind in self._metadata.items() if key not in _SOURCE_COLUMNS
-        }
-        metadata = {**dict.fromkeys(self._metadata), **metadata, "source/dataset": reader.name}
+        if not self._is_edit:
+            fields = fields | dict.fromkeys(_SOURCE_COLUMNS) | {"source/dataset": reader.name}
+        metadata = {key: as_kind(fields.get(key), *kind) for key, kind in self._metadata.items()}
         copied = EncodedEpisode(tasks=tasks, columns={}, pixels={}, known={}, metadata=metadata)
         tables = self._statistics[source].tables
         try:
             for old, name in self._names[source].items():
-                feature = reader.description.features[old]
-                values = self._copy_column(feature, stored[old], reader.description.tasks)
+                feature = self._stated[source][old]
+                values: Any
+                if old in changed_cameras:
+                    values = self._changes[source].stored_camera(feature, stored[old])
+                else:
+                    values = self._copy_column(feature, stored[old], reader.description.tasks)
                 if SUBTASK_COLUMN in (old, name) and feature.dtype.startswith(("int", "uint")):
                     values = self._subtasks.renumbered(source, values)
                 copied["columns"][name] = values
                 if feature.is_numeric:
                     copied["known"][name] = summarize(values.reshape(-1, feature.shape[-1]), QUANTILES)
-                elif (episode.number, old) in tables:
+                elif (episode.number, old) in tables and old not in changed_cameras:
                     copied["known"][name] = tables[episode.number, old]
                 elif feature.is_camera:
                     copied["pixels"][name] = count_pixels(feature, stored[old])
@@ -109,17 +122,16 @@ class LeRobotCopier(Copier[EncodedEpisode]):
             self._metadata,
             self._readers[0].description.fps,
             self.options,
-            tasks=list(self._task_numbers),
+            tasks=list(self._task_numbers) if self._keeps_all_tasks() else (),
             counts_pixels=self._counts_pixels,
         )
         retimed = set()
         with contextlib.closing(writer):
             for encoded in episodes:
-                writer.add(encoded.value, encoded.episode)
+                writer.add(encoded)
                 if "timestamp" not in encoded.value["columns"]:
                     retimed.add(encoded.source)
-            for stored, names in zip(self._statistics, self._names, strict=True):
-                writer.add_pixel_counts({names[old]: counts for old, counts in stored.pixel_counts.items()})
+            self.add_pixel_counts(writer)
             writer.finish(self._robot)
         for source in sorted(retimed):
             self.notes.append(f"The timestamps of {self._readers[source].path} are set to its frames' times.")
@@ -129,12 +141,39 @@ class LeRobotCopier(Copier[EncodedEpisode]):
     def write_card(self, folder: Path, origin: str, details: str) -> None:
         card.write_card(folder, origin, details)
 
+    def add_pixel_counts(self, writer: FolderWriter) -> None:
+        """Tell a writer that has been given all episodes of the pixels that their sources had counted."""
+        for stored, names in zip(self._statistics, self._names, strict=True):
+            writer.add_pixel_counts({names[old]: counts for old, counts in stored.pixel_counts.items()})
+
+    def _keeps_all_tasks(self) -> bool:
+        """Whether tasks that no row has stay in the table. An edit drops them, unless annotations may point to them."""
+        return not self._is_edit or any(name.startswith(ANNOTATIONS) for name in self._stated[0])
+
+    def _stored_statistics(self, source: int, inputs: CopyInputs) -> StoredStatistics:
+        reader = self._readers[source]
+        policy = inputs.policies[source]
+        changes = inputs.changes.get(source)
+        before = reader.description.features
+        names = [
+            name
+            for name in self._names[source]
+            if name in before and before[name].shape == self._stated[source][name].shape
+        ]
+        takes_all = not (policy.excluded or policy.skip_bad) and (changes is None or changes.keeps_pixels)
+        return read_stored_statistics(reader, names, takes_all=takes_all, must_count=self.options.count_pixels)
+
     def _new_names(self) -> list[dict[str, str]]:
         """For each source, the name that each feature has in the result."""
         renumbered = {feature.name for feature in INDEX_COLUMNS}
-        stated = [reader.description.features for reader in self._readers]
+        stated = self._stated
         dimensions = {name for own in stated for feature in own.values() for name in feature.names or ()}
         defaults = [{name: name for name in own if name not in renumbered} for own in stated]
+        features = {name: feature for own in stated for name, feature in own.items()}
+        self._rename = {
+            old: renamed_feature(features[old], new) if new and old in features else new
+            for old, new in self._rename.items()
+        }
         renamed = rename_keys(defaults, self._rename, [_ROBOT, *filter(self._rename.get, dimensions)])
         self.notes += renamed.notes
         return renamed.names
@@ -144,9 +183,10 @@ class LeRobotCopier(Copier[EncodedEpisode]):
         all_names = dict.fromkeys(name for names in self._names for name in names.values())
         renamed = []
         facts = []
-        for reader, names in zip(self._readers, self._names, strict=True):
-            own = {new: _renamed(reader.description.features[old], new, self._rename) for old, new in names.items()}
-            robot = None if _ROBOT in self._rename else reader.robot
+        for source, (reader, names) in enumerate(zip(self._readers, self._names, strict=True)):
+            own = {new: _renamed(self._stated[source][old], new, self._rename) for old, new in names.items()}
+            robot = self._changes[source].robot if source in self._changes else reader.robot
+            robot = None if _ROBOT in self._rename else robot
             for name in [name for name, feature in own.items() if feature.dtype == "binary"]:
                 own[name] = own[name].with_entry(dtype="string")
                 if base64_note(name) not in self.notes:
@@ -167,7 +207,11 @@ class LeRobotCopier(Copier[EncodedEpisode]):
         """The dtype and rank of each extra column of the table of episodes."""
         entries = [entry for reader in self._readers for entry in reader.entries]
         types = metadata_types(entries) | _SOURCE_COLUMNS
-        untyped = {key for entry in entries for key in flat_extras(entry)} - types.keys()
+        for changes in self._changes.values():
+            types = changes.metadata_types(types)
+        untyped = (
+            {key for entry in entries for key in flat_extras(entry)} - metadata_types(entries).keys() - types.keys()
+        )
         if untyped:
             self.notes.append(f"The episodes' {sorted(untyped)} are left out: they hold no values.")
         objects = {key for entry in entries for key, value in entry.extras.items() if isinstance(value, Mapping)}
@@ -180,7 +224,7 @@ class LeRobotCopier(Copier[EncodedEpisode]):
             return _clip(values)
         if feature.dtype == "binary":
             return as_base64(values)
-        if feature.name.startswith("annotation.") and feature.dtype == "int64":  # GR00T's are task indices too
+        if feature.name.startswith(ANNOTATIONS) and feature.dtype == "int64":  # GR00T's are task indices too
             numbers = values.ravel().tolist()
             if set(numbers) <= tasks.keys():
                 return np.reshape([self._task_numbers[tasks[number]] for number in numbers], values.shape)

@@ -23,6 +23,7 @@ from rlds_bridge.formats.lerobot.depth_images import encode_depth, in_unit
 from rlds_bridge.formats.lerobot.feature_map import map_features, map_metadata
 from rlds_bridge.formats.lerobot.features import Feature, exact_rate, plain_rate
 from rlds_bridge.formats.lerobot.leftovers import leftovers
+from rlds_bridge.formats.lerobot.naming import as_json_value
 from rlds_bridge.formats.lerobot.reader import LeRobotReader
 from rlds_bridge.formats.lerobot.statistics import PixelCounts
 from rlds_bridge.formats.lerobot.writer import EncodedEpisode, FolderWriter
@@ -87,14 +88,14 @@ class LeRobotEncoder(Encoder[EncodedEpisode]):
             except DataError as error:
                 raise error.at(repr(key)) from None
         stored = flatten(episode.metadata)
-        metadata = {f"metadata/{key}": _as_json(stored[key]) for key in self._metadata}
+        metadata = {f"metadata/{key}": as_json_value(stored[key]) for key in self._metadata}
         return EncodedEpisode(tasks=episode.steps[TASK], columns=columns, pixels=pixels, known={}, metadata=metadata)
 
     def write(self, folder: Path, episodes: Iterable[Encoded[EncodedEpisode]]) -> None:
         writer = self._folder_writer(folder)
         with contextlib.closing(writer):
             for encoded in episodes:
-                writer.add(encoded.value, encoded.episode)
+                writer.add(encoded)
             writer.finish(self.contents.robot)
 
     def write_card(self, folder: Path, origin: str, details: str) -> None:
@@ -152,11 +153,3 @@ def counted_frames(feature: Feature, images: Any, counts: PixelCounts) -> Iterat
         pixels = pixels.ravel().reshape(pixels.shape)  # C strides, also along an axis of 1
         counts.add(pixels)
         yield pixels
-
-
-def _as_json(value: object) -> object:
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, list):
-        return [_as_json(item) for item in value]
-    return as_text(value) if isinstance(value, bytes) else value

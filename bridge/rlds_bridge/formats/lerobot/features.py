@@ -13,6 +13,8 @@ from rlds_bridge.core.schema import NUMBER_TYPES, ImageSpec, LeafSpec, TensorSpe
 from rlds_bridge.formats.lerobot.video import VideoEncoding
 from rlds_bridge.formats.mp4.video import DepthScale
 
+ANNOTATIONS = "annotation."
+"""How the names of GR00T's columns start, which point into the table of tasks."""
 RAGGED = "ragged"
 """The `dtype` of a feature whose shape leaves a size open. Its values count as structured."""
 
@@ -125,6 +127,13 @@ def check_name(name: str) -> None:
         raise ConfigError(f"{name!r} cannot name a feature.")
     if name in RESERVED_NAMES:
         raise ConfigError(f"{name!r} is one of LeRobot's own columns. Choose another name.")
+
+
+def renamed_feature(feature: Feature, name: str) -> str:
+    """The full name for a feature that the user calls `name`. LeRobot gives a policy no camera without the prefix."""
+    if feature.is_camera and feature.name.startswith("observation.") and not name.startswith("observation."):
+        return "observation.images." + name.removeprefix("observation/").removeprefix("images.")
+    return name
 
 
 def plain_rate(fps: Fraction) -> float:

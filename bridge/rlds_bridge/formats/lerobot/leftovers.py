@@ -24,12 +24,20 @@ def leftovers(reader: LeRobotReader) -> list[str]:
     root = reader.path
     description = reader.description
     own_card = ["README.md"] if status(root / PROVENANCE) else []
-    audio = [name for name in description.videos if description.features[name].video_info.get("has_audio")]
     fields = [key for key, value in description.info.items() if key not in _INFO_KEYS and value is not None]
     return [
         *other_files(root, [*_FOLDERS, *own_card]),
         *other_files(root, [f"meta/{name}" for name in (*META_FILES, "episodes")], "meta"),
         *(f"{key} in meta/info.json" for key in fields),
+        *unread_parts(reader),
+    ]
+
+
+def unread_parts(reader: LeRobotReader) -> list[str]:
+    """Those that are inside the data files and the videos."""
+    description = reader.description
+    audio = [name for name in description.videos if description.features[name].video_info.get("has_audio")]
+    return [
         *(f"the column {name} (which meta/info.json does not list)" for name in _unlisted_columns(reader)),
         *(f"the sound of {name}" for name in audio),
     ]

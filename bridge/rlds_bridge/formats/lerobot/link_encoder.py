@@ -54,7 +54,7 @@ class LinkEncoder(LeRobotEncoder):
                 if name not in files:
                     files[name] = pool.submit(LinkedFile.of, file)
                 encoded.value["metadata"][FILE_COLUMN] = name
-                writer.add(encoded.value, encoded.episode)
+                writer.add(encoded)
             writer.finish(self.contents.robot)
         linked = {name: file.result() for name, file in files.items()}
         Link(self.options.destination, self._source, self._source_episodes, True, self._cameras, linked).write(folder)

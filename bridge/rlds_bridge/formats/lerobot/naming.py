@@ -1,12 +1,13 @@
 """LeRobot's dotted feature names as the nested dicts of an `Episode`."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
 
 from rlds_bridge.core.schema import Schema, TensorSpec, TextSpec
+from rlds_bridge.core.text import as_text
 from rlds_bridge.core.tree import Tree, flatten, nested
 from rlds_bridge.formats.lerobot.metadata import EpisodeRow
 
@@ -24,6 +25,20 @@ def paths(names: Iterable[str]) -> dict[str, str]:
 def flat_extras(entry: EpisodeRow) -> dict[str, Any]:
     """An episode's extra columns, with one named `a/b` for each field of a nested object."""
     return flatten(entry.extras)
+
+
+def metadata_column(key: str, extras: Collection[str]) -> str:
+    """The column of the table of episodes for a key of the metadata, given the `flat_extras` that it has."""
+    return key if key in extras and f"metadata/{key}" not in extras else f"metadata/{key}"
+
+
+def as_json_value(value: object) -> object:
+    """A value of an episode's metadata as the table of episodes has it."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list):
+        return [as_json_value(item) for item in value]
+    return as_text(value) if isinstance(value, bytes) else value
 
 
 def metadata_types(entries: Iterable[EpisodeRow]) -> dict[str, tuple[str, int]]:

@@ -76,11 +76,10 @@ def _open(root: Location, options: ReadOptions) -> LeRobotReader:
         robot=description.info.get("robot_type"),
         ends_with_observation=False,
         state_key="observation/state",
+        task_key="task",
         signature=description.signature(),
         problems=check.problems,
-        dimension_names={
-            path: names for name, path in paths(specs).items() if (names := description.features[name].names)
-        },
+        dimension_names={path: names[name] for name, path in paths(specs).items() if name in names},
         description=description,
         entries=entries,
         link=link,

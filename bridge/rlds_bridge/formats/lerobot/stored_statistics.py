@@ -16,7 +16,6 @@ from rlds_bridge.formats.lerobot.features import Feature
 from rlds_bridge.formats.lerobot.metadata import read_camera_statistics
 from rlds_bridge.formats.lerobot.reader import LeRobotReader
 from rlds_bridge.formats.lerobot.statistics import COUNTS_NAME, COUNTS_VERSION, NAMES, POOLED, PixelCounts, Table
-from rlds_bridge.formats.policy import BadDataPolicy
 from rlds_bridge.storage.files import read_json
 
 
@@ -35,13 +34,15 @@ class StoredStatistics(NamedTuple):
 
 
 def read_stored_statistics(
-    reader: LeRobotReader, names: Collection[str], policy: BadDataPolicy, must_count: bool
+    reader: LeRobotReader, names: Collection[str], *, takes_all: bool, must_count: bool
 ) -> StoredStatistics:
-    """The statistics of the cameras among `names`. With `must_count`, none unless the pixel counts are there too."""
+    """The statistics of the cameras among `names`. With `must_count`, none unless the pixel counts are there too.
+
+    Those are of all frames, so they serve only a job that `takes_all`.
+    """
     cameras = [feature for name, feature in reader.description.features.items() if feature.is_camera and name in names]
     tables = _read_tables(reader, cameras) if cameras else {}
-    # The pixel counts are of all episodes, so they serve only if none can be left out.
-    counts = {} if policy.excluded or policy.skip_bad else _read_pixel_counts(reader, cameras, tables)
+    counts = _read_pixel_counts(reader, cameras, tables) if takes_all else {}
     return StoredStatistics({} if must_count and not counts else tables, counts)
 
 
@@ -49,7 +50,8 @@ def count_pixels(camera: Feature, images: Any) -> NDArray[np.float64]:
     """The packed `PixelCounts` of one episode's column, which is decoded for it."""
     counts = PixelCounts(camera)
     in_metres = camera.dtype == "video" and camera.depth_unit == "m"  # depth video is decoded to millimetres
-    frames = EncodedFrames.in_memory(camera.spec, images) if camera.dtype == "image" else images
+    is_encoded = isinstance(images, np.ndarray) and images.dtype == object
+    frames = EncodedFrames.in_memory(camera.spec, images) if is_encoded else images
     for pixels in frames:
         if pixels.shape != camera.shape:
             raise DataError(f"{camera.name} has an image of {pixels.shape}, where info.json says {camera.shape}.")

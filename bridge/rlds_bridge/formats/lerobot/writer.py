@@ -26,8 +26,7 @@ from rlds_bridge.formats.lerobot.statistics import (
 from rlds_bridge.formats.lerobot.tables import nested_type, rows_table
 from rlds_bridge.formats.mp4.clips import Clip
 from rlds_bridge.formats.mp4.track import read_track
-from rlds_bridge.formats.reader import EpisodeRef
-from rlds_bridge.formats.writer import WriteOptions
+from rlds_bridge.formats.writer import Encoded, WriteOptions
 from rlds_bridge.storage.writing import sync_path, write_json
 
 TOLERANCE = 1e-4  # LeRobot's default for how far a row's timestamp may be from its frame's
@@ -89,8 +88,9 @@ class FolderWriter:
         self._episodes = 0
         self._frames = 0
 
-    def add(self, episode: EncodedEpisode, source: EpisodeRef) -> None:
-        """Append an episode to the split that its source is in. The episodes of a split must come together."""
+    def add(self, encoded: Encoded[EncodedEpisode]) -> None:
+        """Append an episode. The episodes of a split must come together."""
+        episode = encoded.value
         count = len(episode["tasks"])
         columns = self._all_columns(episode)
         statistics = {}
@@ -106,15 +106,15 @@ class FolderWriter:
             "tasks": list(dict.fromkeys(episode["tasks"])),
             "length": count,
             **episode["metadata"],
-            "source/split": source.split,
-            "source/episode": source.position,
         }
+        if entry.get("source/episode") is None:
+            entry |= {"source/split": encoded.episode.split, "source/episode": encoded.episode.position}
         videos = {name: _as_clip(columns[name], count) for name in self._videos}
         self._layout.add(entry, rows_table(self._columns, columns), videos, statistics)
-        first = self._splits[source.split].start if source.split in self._splits else self._episodes
+        first = self._splits[encoded.split].start if encoded.split in self._splits else self._episodes
         self._episodes += 1
         self._frames += count
-        self._splits[source.split] = range(first, self._episodes)
+        self._splits[encoded.split] = range(first, self._episodes)
 
     def add_pixel_counts(self, packed: Mapping[str, NDArray[np.float64]]) -> None:
         """Count, by camera, the pixels of episodes that came with `known` statistics."""

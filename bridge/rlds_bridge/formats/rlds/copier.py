@@ -1,6 +1,7 @@
 """Merging RLDS: records are checked and copied. Renaming or dropping a key touches no value."""
 
 import contextlib
+import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -14,9 +15,9 @@ from rlds_bridge.formats.renaming import rename_keys
 from rlds_bridge.formats.rlds import example
 from rlds_bridge.formats.rlds.columns import columns
 from rlds_bridge.formats.rlds.recording_info import RecordingInfo, read_recording_info
+from rlds_bridge.formats.rlds.serialize import serialize
 from rlds_bridge.formats.rlds.shard import TFRecordShard
 from rlds_bridge.formats.rlds.writer import ShardWriter, check_identity, identity_of
-from rlds_bridge.formats.vocabulary import Origin
 from rlds_bridge.formats.writer import Copier, CopyInputs, Encoded, WriteOptions
 
 _STEPS = "steps/"
@@ -36,49 +37,82 @@ class RldsCopier(Copier[list[bytes]]):
         _, self._version = identity_of(options.destination)
         check_identity(self._name, self._version)
         self._infos = [read_recording_info(reader.path) for reader in readers]
-        keys = [[_key(path) for path in _specs(reader.schema)] for reader in readers]
+        self._changes = inputs.changes
+        schemas = [
+            own.schema if (own := inputs.changes.get(at)) else reader.schema for at, reader in enumerate(readers)
+        ]
+        self._columns = [columns(schema) for schema in schemas]
+        keys = [[_key(path) for path in _specs(schema)] for schema in schemas]
         self._names, self.notes = rename_keys([{key: key for key in own} for own in keys], inputs.rename)
         self._changed_features = []
         renamed_specs = []
         facts = []
-        for reader, names in zip(readers, self._names, strict=True):
-            specs = _specs(reader.schema)
+        for reader, schema, names in zip(readers, schemas, self._names, strict=True):
+            specs = _specs(schema)
             paths = {path: path.removesuffix(_key(path)) + names[_key(path)] for path in specs if _key(path) in names}
-            self._changed_features.append(_changed_features(reader.schema, paths))
+            self._changed_features.append(_changed_features(schema, paths))
             renamed_specs.append({new: specs[old] for old, new in paths.items()})
-            facts.append({_RATE: reader.rate and float(reader.rate)} | {_key(p): specs[o] for o, p in paths.items()})
-        self._rate = check_agreement(readers, facts).get(_RATE)
-        self._schema = _schema(renamed_specs[0]) if self._changed_features[0] else readers[0].schema
+            stated = {
+                f"{names[key]}, dimension names": list(own)
+                for key, own in reader.dimension_names.items()
+                if key in names
+            }
+            facts.append(
+                {_RATE: reader.rate and float(reader.rate)} | {_key(p): specs[o] for o, p in paths.items()} | stated
+            )
+        unknown = {key: None for own in facts for key in own if key.endswith(", dimension names")}
+        self._rate = check_agreement(readers, [unknown | own for own in facts]).get(_RATE)
+        self.schema = _schema(renamed_specs[0]) if self._changed_features[0] else schemas[0]
+        """That of the result."""
 
     def copy(self, source: int, episode: EpisodeRef) -> list[bytes]:
         assert isinstance(episode.shard, TFRecordShard)
-        changed = self._changed_features[source]
-        try:
-            data = episode.shard.record(episode.record).data
-            return example.rekeyed(data, changed) if changed else [data]
-        except DataError as error:
-            episode.shard.check()  # a missing file has a better message
-            raise type(error)(f"{episode.where}: {error}. Download or restore the file again.") from None
+        if source in self._changes and (changed := self._changes[source].apply(episode)) is not None:
+            try:
+                data = b"".join(serialize(changed, self._columns[source]))
+            except DataError as error:
+                raise error.at(f"{episode.label}, once changed") from None
+        else:
+            data = _stored_record(episode.shard, episode)
+        renamed = self._changed_features[source]
+        return example.rekeyed(data, renamed) if renamed else [data]
 
     def write(self, folder: Path, episodes: Iterable[Encoded[list[bytes]]]) -> None:
         recovered: dict[str, list[int]] = {}
         with contextlib.closing(ShardWriter(folder, self._name, self.options.limits.data_file_bytes)) as shards:
             for encoded in episodes:
-                split = encoded.episode.split
                 info = self._infos[encoded.source]
-                if info and encoded.episode.position in info.recovered.get(split, ()):
-                    recovered.setdefault(split, []).append(shards.count(split))
-                shards.add(encoded.value, split)
-            shards.finish(self._schema, self._version, self._merged_info(recovered))
+                if info and encoded.episode.position in info.recovered.get(encoded.episode.split, ()):
+                    recovered.setdefault(encoded.split, []).append(shards.count(encoded.split))
+                shards.add(encoded.value, encoded.split)
+            shards.finish(self.schema, self._version, self.recording_info(recovered))
 
-    def _merged_info(self, recovered: dict[str, list[int]]) -> RecordingInfo | None:
-        first = next((info for info in self._infos if info), None)
-        if first is None:
+    def recording_info(self, recovered: dict[str, list[int]]) -> RecordingInfo | None:
+        """The result's recording.json. Of all that the sources state, the first one's counts."""
+        infos = []
+        for source, stored in enumerate(self._infos):
+            changes = self._changes.get(source)
+            if changes and (changes.dimension_names or changes.robot):
+                stored = (stored or RecordingInfo(is_recording=False)).named(changes.dimension_names, changes.robot)
+            if stored:
+                infos.append(stored.moved(self._names[source]))
+        if not infos:
             return None
-        origin = None
-        if first.lerobot and all(info and info.lerobot for info in self._infos):
-            origin = Origin.from_json(first.lerobot).moved(self._names[0])._asdict()
-        return replace(first, rate=self._rate, recovered=recovered, lerobot=origin)
+        is_from_lerobot = len(infos) == len(self._infos) and all(info.lerobot for info in infos)
+        return replace(
+            functools.reduce(RecordingInfo.completed_by, infos),
+            rate=self._rate,
+            recovered=recovered,
+            lerobot=infos[0].lerobot if is_from_lerobot else None,
+        )
+
+
+def _stored_record(shard: TFRecordShard, episode: EpisodeRef) -> bytes:
+    try:
+        return shard.record(episode.record).data
+    except DataError as error:
+        shard.check()  # a missing file has a better message
+        raise type(error)(f"{episode.where}: {error}. Download or restore the file again.") from None
 
 
 def _specs(schema: Schema) -> dict[str, Spec]:

@@ -63,7 +63,7 @@ class RldsEncoder(Encoder[bytes]):
         origin = contents.origin._asdict() if contents.origin else None
         with contextlib.closing(ShardWriter(folder, self._name, self.options.limits.data_file_bytes)) as shards:
             for encoded in episodes:
-                shards.add([encoded.value], encoded.episode.split)
+                shards.add([encoded.value], encoded.split)
             shards.finish(contents.schema, self._version, RecordingInfo(contents.rate, {}, contents.robot, origin))
 
 

@@ -1,7 +1,8 @@
 """A TFDS dataset folder: its name, schema, splits and shards."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from rlds_bridge.core import limits
@@ -11,9 +12,9 @@ from rlds_bridge.formats.rlds.array_shard import ArrayRecordShard
 from rlds_bridge.formats.rlds.features import FILE_NAME, read_schema
 from rlds_bridge.formats.rlds.recording_info import RECORDING_INFO_NAME, read_recording_info
 from rlds_bridge.formats.rlds.shard import TFRecordShard
-from rlds_bridge.formats.rlds.unrecovered import recovery_notice
 from rlds_bridge.storage.files import Location, read_json, subfolders
 from rlds_bridge.storage.templates import file_name
+from rlds_bridge.storage.writer_lock import unsaved_journals
 
 INFO_NAME = "dataset_info.json"
 GROWING_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_INDEX}"  # names no total, so shards can be added
@@ -24,6 +25,15 @@ VERSION = re.compile(r"\d+\.\d+\.\d+")
 
 class RldsReader(DatasetReader):
     """An opened RLDS dataset."""
+
+    def unsaved_files(self) -> list[Location]:
+        if not isinstance(self.path, Path):
+            return []
+        following = [  # oxe_envlogger lists a shard only once it is full
+            self.path / shard_name(self.name, {"name": split, "filepathTemplate": GROWING_TEMPLATE}, len(own), len(own))
+            for split, own in self.splits.items()
+        ]
+        return [*unsaved_journals(self.path), *(shard for shard in following if shard.exists())]
 
     def metadata_files(self) -> list[Location]:
         return [self.path / name for name in (INFO_NAME, FILE_NAME, RECORDING_INFO_NAME)]
@@ -50,10 +60,9 @@ def open_reader(folder: Location, options: ReadOptions = ReadOptions()) -> Datas
     except (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
         raise DataError(f"{folder / INFO_NAME} is not a TFDS description ({error!r}). Restore it.") from None
     schema = read_schema(folder)
-    unrecovered = recovery_notice(folder, _next_shards(folder, info, file_format))
     recording = read_recording_info(folder)
     if recording is None:
-        return RldsReader(folder, name, "rlds", schema, splits, catalogue_name=name, unrecovered=unrecovered)
+        return RldsReader(folder, name, "rlds", schema, splits, catalogue_name=name)
     names = {path: about["names"] for path, about in (recording.lerobot or {}).get("features", {}).items()}
     has_closing_step = recording.closing_step is not False and not recording.lerobot
     return RldsReader(
@@ -65,21 +74,13 @@ def open_reader(folder: Location, options: ReadOptions = ReadOptions()) -> Datas
         rate=recording.rate,
         robot=recording.robot,
         ends_with_observation=has_closing_step,
-        is_recording=has_closing_step,
+        is_recording=has_closing_step and recording.is_recording is not False,
+        catalogue_name=name if recording.is_recording is False else None,
         state_key="observation/state" if recording.lerobot else None,
-        unrecovered=unrecovered,
         dimension_names={path: own for path, own in names.items() if own} | (recording.names or {}),
         action_keys=recording.action_keys or (),
         state_keys=recording.state_keys or (),
     )
-
-
-def _next_shards(folder: Location, info: Mapping[str, Any], file_format: str) -> Iterator[Location]:
-    """For each split that can grow, the shard after the last that is listed."""
-    for split in info.get("splits", []):
-        if split.get("filepathTemplate") == GROWING_TEMPLATE:
-            count = len(split.get("shardLengths", []))
-            yield folder / shard_name(info["name"], split, count, count + 1, file_format)
 
 
 def _splits(folder: Location, info: Mapping[str, Any], file_format: str) -> dict[str, tuple[Shard, ...]]:

@@ -1,6 +1,7 @@
 """recording.json: what a recorder knows of a folder that TFDS's own files have no place for."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,26 @@ class RecordingInfo:
     """The same for the state. By default all vectors under `observation`."""
     closing_step: bool | None = None
     """False if every step has an action that was taken. By default the last holds only the final observation."""
+    is_recording: bool | None = None
+    """False if the file was added to someone else's dataset, which then keeps its built-in recipe."""
+
+    def named(self, names: Mapping[str, Sequence[str]], robot: str | None) -> "RecordingInfo":
+        """The same with these names of dimensions, by path, and with this robot if one is given."""
+        lerobot = copy.deepcopy(self.lerobot)
+        for path, about in (lerobot or {}).get("features", {}).items():
+            about["names"] = list(names[path]) if path in names else about["names"]
+        merged = {**(self.names or {}), **{path: list(own) for path, own in names.items()}}
+        return replace(self, names=merged or None, robot=robot or self.robot, lerobot=lerobot)
+
+    def completed_by(self, other: "RecordingInfo") -> "RecordingInfo":
+        """The same, with what it does not say of the robot taken from another."""
+        return replace(
+            self,
+            robot=self.robot or other.robot,
+            names={**(other.names or {}), **(self.names or {})} or None,
+            action_keys=self.action_keys or other.action_keys,
+            state_keys=self.state_keys or other.state_keys,
+        )
 
     def moved(self, paths: Mapping[str, str]) -> "RecordingInfo":
         """The same for keys that move to these new paths. Those that `paths` lacks are dropped."""
@@ -78,6 +99,7 @@ def read_recording_info(folder: Location) -> RecordingInfo | None:
         action_keys=keys[0],
         state_keys=keys[1],
         closing_step=content.get("closing_step"),
+        is_recording=content.get("is_recording"),
     )
 
 

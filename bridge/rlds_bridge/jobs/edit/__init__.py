@@ -1,0 +1,1 @@
+"""The job that changes a dataset, in place or into a copy."""
