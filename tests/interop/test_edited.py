@@ -1,6 +1,7 @@
 """The real LeRobot reads what random edits leave."""
 
 import os
+import shutil
 import sys
 
 import pytest

@@ -88,7 +88,7 @@ def test_a_recording_comes_through_whole(source, tmp_path, options):
         (e["metadata/episode_metadata/who"], e["metadata/episode_metadata/success"]) for e in rows(out, "meta/episodes")
     ]
     assert kept == [(f"desk {e}", e % 2 == 0) for e in range(4)]
-    assert (meta(out, "rlds_bridge")["source"], meta(out, "rlds_bridge")["values"]) == (str(source), "standardised")
+    assert (meta(out, "rlds_bridge")["source"], meta(out, "rlds_bridge")["values"]) == (source.name, "standardised")
     assert "observation/front -> observation.images.front" in (out / "README.md").read_text()
     assert (out / "data/chunk-001").exists() == ("files_per_chunk" in options)
     assert [path.name for path in tmp_path.iterdir()] == ["out"]

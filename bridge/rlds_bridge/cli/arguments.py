@@ -93,6 +93,7 @@ def given(options: argparse.Namespace) -> dict[str, Any]:
     keywords = {name: value for name, value in vars(options).items() if value is not None}
     dropped = dict.fromkeys(keywords.pop("drop"))  # a key that is renamed to None is left out
     keywords["rename"] = dict(options.rename) | dropped
+    keywords.update({name: dict(keywords[name]) for name in ("names", "fill") if name in keywords})
     if "recipe" in keywords:
         keywords["recipe"] = find_recipe(options.recipe)
     return keywords

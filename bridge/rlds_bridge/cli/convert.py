@@ -1,8 +1,8 @@
-"""Convert RLDS to LeRobot, or LeRobot to RLDS. After an interruption, the same command resumes."""
+"""Convert RLDS to LeRobot, LeRobot to RLDS, or HDF5 to either. After an interruption, the same command resumes."""
 
 import argparse
 
-from rlds_bridge.cli.arguments import add_conversion_arguments, add_output_arguments, given
+from rlds_bridge.cli.arguments import add_conversion_arguments, add_naming_arguments, add_output_arguments, given, words
 from rlds_bridge.cli.output import say
 from rlds_bridge.formats.registry import writable_formats
 
@@ -14,16 +14,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("destination", metavar="DST")
     add(
         "--format",
-        choices=list(writable_formats()),
-        help="default: lerobot-v3.0 from RLDS, and rlds from LeRobot",
+        choices=[*writable_formats(), "oxe"],
+        help="default: lerobot-v3.0 from RLDS, and else rlds. oxe is RLDS for Octo's and OpenVLA's own loaders",
     )
     add_conversion_arguments(parser)
+    add_naming_arguments(parser)
+    add("--action-keys", type=words, metavar="A,B", help="the keys that make up the action, in order")
+    add("--state-keys", type=words, metavar="A,B", help="the keys that make up the state, in order")
     add(
         "--cameras",
         choices=["av1", "h264", "images", "jpeg", "png"],
         help="how colour images are stored (default: av1 in LeRobot; in RLDS, jpeg for video and else as they are)",
     )
     add_output_arguments(parser)
+    add("--append", action="store_true", help="add only the episodes that an earlier conversion at DST lacks")
     add("--dry-run", action="store_true", help="print the mapping and write nothing")
     add("--ray", metavar="ADDRESS", help="run on this Ray cluster, whose nodes must see SRC at the same path")
 
@@ -35,6 +39,9 @@ def run(options: argparse.Namespace) -> None:
     report = convert(**given(options))
     if options.dry_run:
         say(report.mapping)
+        return
+    if options.append and not report.read:
+        say(f"{options.destination} has every episode already.")
         return
     say(*report.notes, *(f"Skipped {reason}" for reason in report.skipped))
     say(

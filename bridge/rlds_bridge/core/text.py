@@ -21,6 +21,12 @@ def as_text(value: str | bytes) -> str:
     return value if isinstance(value, str) else value.decode(errors="backslashreplace")
 
 
+def snake_case(name: str) -> str:
+    """A name as TFDS wants a dataset's: lower case, digits and "_", and a letter first."""
+    name = re.sub(r"[^a-z0-9_]+", "_", name.lower())
+    return name if name[:1].isalpha() else f"dataset_{name}"
+
+
 def printable(text: str) -> str:
     """The text with escapes for all that a terminal or a renderer would act on, except newlines."""
     return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)

@@ -25,7 +25,10 @@ def check_agreement(readers: Sequence[DatasetReader], facts: Sequence[Mapping[st
             differences.append(f"  {key}:")
             differences += [f"    {value} in {_name_some(group)}" for value, group in groups.items()]
     if differences:
-        advice = "Give keys or dimensions one name with --rename OLD=NEW, or leave them out with --drop KEY."
+        advice = (
+            "Give keys or dimensions one name with --rename OLD=NEW, leave them out with --drop KEY, "
+            "or add them where they are absent with --fill KEY=VALUE."
+        )
         raise ConfigError("\n".join(["The sources differ, so nothing was written.", *differences, advice]))
     return shared
 

@@ -25,7 +25,7 @@ def read_entries(path: Location) -> list[_Entry]:
     if not isinstance(entries, list) or not all(map(_is_entry, entries)):
         raise DataError(
             f"{path} is not a list of bad episodes: it needs 'datasets', each with a 'name', a 'path', and 'episodes' "
-            "by split. Write it with `verify --bad-list`, under another name."
+            "by split. Write it with `verify`, under another name."
         )
     if (version := content.get("version")) not in (1, _VERSION):
         raise DataError(f"{path} has version {version!r}, and 1 and {_VERSION} are known. Write it with `verify`.")

@@ -44,3 +44,8 @@ def _renamed(defaults: Mapping[str, str], rename: Renames) -> dict[str, str]:
         if name is not None:
             names[key] = name
     return names
+
+
+def camera_path(old: str, new: str) -> str:
+    """The path of a camera that the user calls `new`. Loaders look for cameras under the observation."""
+    return f"observation/{new}" if old.startswith("observation/") and "/" not in new else new

@@ -84,7 +84,7 @@ class Standardization:
     """The paths that the recipe names as colour images, however they are stored."""
     depth: Collection[str]
     dimension_names: Mapping[str, tuple[str, ...]]
-    """Those of `ACTION` and `STATE`. Empty if the steps are raw."""
+    """By key, where they are known. Those of `ACTION` and `STATE` always are."""
     redundant: Collection[str]
     """The paths whose every value is in `TASK`, `ACTION` or `STATE`, exactly."""
     task_source: str

@@ -5,13 +5,15 @@ of a type of their own, on many workers at once, and `write` those values in ord
 """
 
 import abc
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import ConfigError
+from rlds_bridge.core.parallel import in_order
 from rlds_bridge.core.schema import LeafSpec, Schema
 from rlds_bridge.core.tree import flatten
 from rlds_bridge.formats.policy import BadDataPolicy, Skipped
@@ -70,6 +72,11 @@ class Contents:
     """By path, what the source calls each key."""
     standardization: Standardization | None = None
     """For an encoder that is `standardized`, this describes the steps, and `schema` is the source's."""
+    dimension_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """This and the next three are as in a `DatasetReader`."""
+    action_keys: Sequence[str] = ()
+    state_keys: Sequence[str] = ()
+    ends_with_observation: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -188,6 +195,34 @@ class Encoder(DatasetWriter[_Value]):
 
         The result is saved until it is written, so it holds only dicts, lists, bytes, arrays and JSON values.
         """
+
+    def append(self, folder: Path, earlier: DatasetReader, episodes: Iterable[Encoded[_Value]]) -> None:
+        """`write`, with the episodes of a dataset that this same encoder wrote before those of each split."""
+        raise ConfigError(f"{self.options.format} cannot be appended to. Convert it afresh, with --overwrite.")
+
+
+def after_earlier(
+    earlier: DatasetReader, copy: Callable[[EpisodeRef], _Value], episodes: Iterable[Encoded[_Value]], workers: int
+) -> Iterator[Encoded[_Value]]:
+    """Each split's earlier episodes, as `copy` gives them, and then its new ones. "train" comes first."""
+    waiting = list(dict.fromkeys(["train", *earlier.splits]))
+
+    def copied(splits: Sequence[str]) -> Iterator[Encoded[_Value]]:
+        own = [episode for split in splits if split in earlier.splits for episode in earlier.episodes(split)]
+        return map(Encoded, in_order(copy, own, workers), own, itertools.repeat(0))
+
+    written: set[str] = set()
+    for split, group in itertools.groupby(episodes, lambda encoded: encoded.split):
+        if split in written:
+            raise ConfigError(
+                f"The splits of {earlier.path} are in another order. Convert it afresh, with --overwrite."
+            )
+        count = waiting.index(split) + 1 if split in waiting else len(waiting)
+        yield from copied(waiting[:count])
+        yield from group
+        written.update(waiting[:count])
+        del waiting[:count]
+    yield from copied(waiting)
 
 
 def _describe(spec: object) -> str:

@@ -11,13 +11,14 @@ from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import ConfigError, DataError, choices
 from rlds_bridge.formats import registry
 from rlds_bridge.formats.policy import Skipped
-from rlds_bridge.formats.reader import EpisodeRef
+from rlds_bridge.formats.reader import DatasetReader, EpisodeRef
 from rlds_bridge.formats.writer import Copier, DatasetWriter, Encoder, WriteOptions
 from rlds_bridge.index.fingerprint import Fingerprint
 from rlds_bridge.jobs.choose import ContentFilter, Unit
 from rlds_bridge.jobs.job import Job
 from rlds_bridge.jobs.sources import JobSource
 from rlds_bridge.recipes.recipe import recipe_errors
+from rlds_bridge.storage.cache import digest
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Result(NamedTuple):
     steps: int = 0
     """The number that were encoded, which is 0 for a copy."""
     trimmed: bool = False
+    id: str = ""
+    """The `Shard.identity` of an episode that was encoded."""
 
 
 @dataclass(frozen=True)
@@ -57,8 +60,9 @@ class EncodeEpisode:
         changed = read_and_change(self.filter, self.changes[source], episode)
         if isinstance(changed, Skipped):
             return changed
+        id = episode.shard.identity(episode.record, episode.schema)
         try:
-            return Result(self.writer.encode(changed.episode), len(changed.episode), changed.trimmed)
+            return Result(self.writer.encode(changed.episode), len(changed.episode), changed.trimmed, id)
         except DataError as error:
             raise error.at(episode.where) from None
 
@@ -72,6 +76,18 @@ class CopyEpisode:
     def __call__(self, source: int, episode: EpisodeRef) -> Result | Skipped:
         copied = self.writer.copy(source, episode)
         return copied if isinstance(copied, Skipped) else Result(copied)
+
+
+class Earlier(NamedTuple):
+    """A finished conversion, and the record of how it was made."""
+
+    reader: DatasetReader
+    provenance: Mapping[str, Any]
+
+
+def source_digest(reader: DatasetReader) -> str:
+    """What tells a source's place from another's, without giving its path away."""
+    return digest(str(reader.path.resolve()))[:16]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +108,8 @@ class Plan:
     """JSON values that record, with the dataset, how it was made."""
     fingerprint: Fingerprint | None = None
     """Of all that the results depend on. With one, they are saved as they come, so that the job can be resumed."""
+    earlier: Earlier | None = None
+    """The conversion that the episodes are appended to."""
 
     @property
     def writer(self) -> DatasetWriter[Any]:

@@ -13,7 +13,7 @@ from rlds_bridge.core.errors import BridgeError
 from rlds_bridge.formats.policy import Cause, Skipped
 from rlds_bridge.jobs.change import Result
 
-VERSION = 2
+VERSION = 3
 """Raise it when a checkpoint's layout changes, or what an encoder puts in one. Older ones are then never read."""
 _INDEX = "results.json"
 
@@ -40,7 +40,7 @@ def read(path: Path) -> Iterator[Result | Skipped]:
                 if "cause" in entry:
                     yield Skipped(Cause(entry["cause"]), entry["reason"])
                 else:
-                    yield Result(_load(archive, entry["value"]), entry["steps"], entry["trimmed"])
+                    yield Result(_load(archive, entry["value"]), entry["steps"], entry["trimmed"], entry["id"])
     except (zipfile.BadZipFile, KeyError, ValueError) as error:
         path.unlink()
         raise BridgeError(f"{path} was damaged ({error}), and is now removed. Run the same command again.") from None

@@ -16,6 +16,7 @@ from rlds_bridge.recipes.catalogue import colour_order, entry_of
 def with_colour_order(plan: Plan, job: Job, sources: Sequence[JobSource]) -> Plan:
     """The plan, with the result's colour order in its provenance. Raises if the sources differ in it."""
     changes = plan.process.changes if isinstance(plan.process, EncodeEpisode) else ()
+    changes = [getattr(change, "standardize", change) for change in changes]
     swapped = {key for change in changes if isinstance(change, Standardize) for key in change.bgr}
     result: ColourOrder = {}
     for reader, _ in sources:

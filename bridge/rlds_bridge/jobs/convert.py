@@ -1,19 +1,25 @@
 """The job that writes a dataset in another format."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import ConfigError
+from rlds_bridge.core.text import snake_case
 from rlds_bridge.formats import registry
 from rlds_bridge.formats.leftovers import leftover_notes
 from rlds_bridge.formats.writer import Contents, Encoder, FileLimits, WriteOptions
 from rlds_bridge.index.fingerprint import Fingerprint, fingerprint
 from rlds_bridge.jobs import checkpoints
+from rlds_bridge.jobs.append import run_append
 from rlds_bridge.jobs.change import Change, EncodeEpisode, Plan, resolve_target
 from rlds_bridge.jobs.choose import ContentFilter, Unit
+from rlds_bridge.jobs.describing import described
+from rlds_bridge.jobs.destination import is_vacant
 from rlds_bridge.jobs.engine import run_job
 from rlds_bridge.jobs.job import ChangeOptions, Job, Report, Selection, worker_count
+from rlds_bridge.jobs.oxe_export import OXE, export_folder, plan_export
 from rlds_bridge.jobs.rekey import plan_rekeying
 from rlds_bridge.jobs.sources import JobSource
 from rlds_bridge.jobs.standardize import plan_standardizing
@@ -33,6 +39,10 @@ def convert(
     bgr: bool | None = None,
     rename: Mapping[str, str | None] | None = None,
     task: str = "",
+    robot: str | None = None,
+    names: Mapping[str, Sequence[str]] | None = None,
+    action_keys: Sequence[str] = (),
+    state_keys: Sequence[str] = (),
     split: str = "all",
     episodes: Iterable[int] | None = None,
     success_only: bool = False,
@@ -45,22 +55,28 @@ def convert(
     exclude: PathLike | Sequence[PathLike] | None = None,
     skip_bad: bool = False,
     overwrite: bool = False,
+    append: bool = False,
     dry_run: bool = False,
     workers: int | None = None,
     ray: str | None = None,
 ) -> Report:
-    """Turn an RLDS dataset into a LeRobot one, or the reverse. After an interruption, the same call resumes.
+    """Turn RLDS into LeRobot, LeRobot into RLDS, or HDF5 into either. After an interruption, the same call resumes.
 
     Args:
         source: The folder or URL of the dataset. It is never changed.
         destination: A local folder, which appears once the new dataset is whole.
-        format: "lerobot-v3.0", "lerobot-v2.1" or "rlds". By default LeRobot v3.0 from RLDS, and else RLDS.
+        format: "lerobot-v3.0", "lerobot-v2.1", "rlds" or "oxe". By default LeRobot v3.0 from RLDS, and else RLDS.
+            "oxe" is RLDS as Octo's and OpenVLA's own loaders need it, and makes `destination` their `data_dir`.
         fps: Steps per second. By default the source's rate, or the recipe's.
         recipe: What makes LeRobot's `action` and `observation.state`. By default the built-in or inferred one.
         raw: Keep every key as stored, instead of the recipe's `action` and `observation.state`.
         bgr: Whether the cameras are stored as BGR. By default as the recipe and the schema tell.
         rename: New names by source key or by feature name. None drops the feature.
         task: The task of steps that have no instruction.
+        robot: The robot's type. By default the source's.
+        names: By key, the names of its dimensions. "action" and "observation.state" stand for the whole vectors.
+        action_keys: The keys that make up the action, in order. By default the source's, or the recipe's.
+        state_keys: The same for the state.
         split: A TFDS expression such as "train[:10%]".
         episodes: The only episodes to convert, by position within `split`.
         success_only: Convert only episodes whose metadata marks a success.
@@ -73,24 +89,42 @@ def convert(
         exclude: A list of bad episodes from `rlds-bridge verify`, a viewer's marks.json, or several such files.
         skip_bad: Leave damaged episodes out, and name each in the report.
         overwrite: Replace a dataset at `destination` once the new one is whole, and discard other unfinished work.
+        append: Add only the episodes that an earlier conversion at `destination` lacks. The report is of those.
         dry_run: Only work out the mapping.
         workers: The number of episodes that are encoded at a time. By default one for each core.
         ray: The address of a Ray cluster, whose CPUs are then the workers.
     """
     positions = None if episodes is None else frozenset(map(int, episodes))
     limits = FileLimits(data_file_mb, video_file_mb, files_per_chunk)
+    folder = local_path(destination).resolve()
+    if format == OXE:
+        folder = export_folder(folder, name or snake_case(registry.open_reader(source).name))
+    if append and overwrite:
+        raise ConfigError("append adds to a dataset, and overwrite replaces it. Give one of them.")
     job = Job(
         sources=[source],
         exclude=exclude,
         skip_bad=skip_bad,
         selection=Selection(split, positions, success_only, keep),
-        changes=ChangeOptions(dict(rename or {}), recipe, raw, bgr, task, None if fps is None else float(fps)),
+        changes=ChangeOptions(
+            dict(rename or {}),
+            recipe,
+            raw,
+            bgr,
+            task,
+            None if fps is None else float(fps),
+            robot,
+            dict(names or {}),
+            action_keys,
+            state_keys,
+        ),
         dry_run=dry_run,
-        target=WriteOptions(local_path(destination).resolve(), format, name, limits, worker_count(workers), cameras),
+        target=WriteOptions(folder, format, name, limits, worker_count(workers), cameras),
         ray=ray,
         overwrite=overwrite,
     )
-    return run_job(job, plan_conversion)
+    run = run_append if append and not is_vacant(folder) else run_job
+    return run(job, plan_conversion)
 
 
 def plan_conversion(
@@ -107,19 +141,30 @@ def plan_conversion(
     reader = source.reader
     family = registry.family_at(reader.path)
     default_family = next(other for other in registry.FORMATS if other != family)
-    target_family, encoder_type, options = resolve_target(job.target, default_family)
-    if target_family == family:
+    is_export = job.target.format == OXE
+    asked = replace(job.target, format="rlds") if is_export else job.target
+    target_family, encoder_type, options = resolve_target(asked, default_family)
+    if target_family == family and not is_export:
         raise ConfigError(f"{reader.path} is {reader.format} already. `rlds-bridge merge` with one source rewrites it.")
     translation = registry.translate(reader)
     filter = ContentFilter.of(job.selection, reader)
     change: Change
     notes: list[str] = []
-    if encoder_type.standardized:
+    if is_export:
+        standardize, contents, provenance = plan_standardizing(
+            source, units, filter, None, job.changes, notes, needs_rate=False
+        )
+        change, contents = plan_export(standardize, contents, notes)
+        recipe = standardize.recipe
+        lines = [f"for Octo and OpenVLA, recipe: {provenance['recipe']}"]
+    elif encoder_type.standardized:
         change, contents, provenance = plan_standardizing(source, units, filter, translation.origin, job.changes, notes)
         recipe = change.recipe
         lines = [f"{provenance['values']} values, recipe: {provenance['recipe']}"]
     elif job.changes.recipe is None:
-        ((change, contents),) = plan_rekeying([reader], [translation], job.changes, notes)
+        ((change, contents),) = plan_rekeying(
+            [described(reader, job.changes, standardizes=False)], [translation], job.changes, notes
+        )
         provenance = {"keys": change.paths}
         recipe = None
         lines = []
@@ -133,7 +178,8 @@ def plan_conversion(
     target = "a link for LeRobot" if job.is_link else options.format
     heading = f"{reader.name}: {count} episodes{f' at {rate} fps' if rate else ''}, to {target}"
     mapping = [heading, *(f"  {line}" for line in lines + encoder.mapping())]
-    about = {"name": reader.name, "source": str(reader.path), "split": job.selection.split}
+    settings = [f"to {target} at {rate} fps", *lines, *encoder.mapping(), *_other_settings(job, contents)]
+    about = {"name": reader.name, "source": str(reader.path), "split": job.selection.split, "settings": settings}
     return Plan(
         verb="Linking" if job.is_link else "Converting",
         process=EncodeEpisode(filter, [change], encoder),
@@ -144,6 +190,20 @@ def plan_conversion(
         provenance=about | provenance | encoder.provenance,
         fingerprint=_fingerprint(job, source, units, recipe, mapping),
     )
+
+
+def _other_settings(job: Job, contents: Contents) -> list[str]:
+    """Beside the mapping, all that must be the same for the episodes of two conversions to be alike."""
+    changes = job.changes
+    recipe = changes.recipe and fingerprint(changes.recipe).digest[:12]
+    settings = {
+        "task": changes.task,
+        "bgr": changes.bgr,
+        "robot": contents.robot,
+        "recipe": recipe,
+        "name": job.target.name,
+    }
+    return [f"{name}: {value}" for name, value in settings.items() if value not in (None, "")]
 
 
 def _fingerprint(

@@ -1,7 +1,8 @@
 """What a job is asked to do, and its report of what it did."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from rlds_bridge.core.cpus import usable_cores
 from rlds_bridge.core.episode import Episode
@@ -32,6 +33,12 @@ class ChangeOptions:
     bgr: bool | None = None
     task: str = ""
     fps: float | None = None
+    robot: str | None = None
+    names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    action_keys: Sequence[str] = ()
+    state_keys: Sequence[str] = ()
+    fill: Mapping[str, Any] = field(default_factory=dict)
+    """This one is an argument of `merge`."""
 
     def __post_init__(self) -> None:
         if self.fps is not None and not 0.001 <= self.fps <= 10_000:

@@ -16,6 +16,7 @@ from rlds_bridge.formats.writer import CopyInputs, Encoder, FileLimits, WriteOpt
 from rlds_bridge.jobs.change import CopyEpisode, EncodeEpisode, Plan, resolve_target
 from rlds_bridge.jobs.choose import ContentFilter, Unit
 from rlds_bridge.jobs.engine import run_job
+from rlds_bridge.jobs.filling import plan_filling
 from rlds_bridge.jobs.job import ChangeOptions, Job, worker_count
 from rlds_bridge.jobs.rekey import plan_rekeying
 from rlds_bridge.jobs.sources import JobSource
@@ -45,6 +46,7 @@ def merge(
     *,
     rename: Mapping[str, str | None] | None = None,
     drop: Iterable[str] = (),
+    fill: Mapping[str, Any] | None = None,
     format: str | None = None,
     name: str | None = None,
     data_file_mb: float = FileLimits.data_file_mb,
@@ -63,6 +65,7 @@ def merge(
         output: A local folder, which appears once the new dataset is whole.
         rename: New names by key. None drops the key. A key that a source lacks is passed over there.
         drop: Keys to leave out.
+        fill: By key, its value in the sources that lack it. One number fills a vector or an image, and None is zeros.
         format: For LeRobot, "lerobot-v3.0", which is the default, or "lerobot-v2.1".
         name: The name of an RLDS result. By default the first source's.
         data_file_mb: The size of a Parquet file, or of an RLDS shard.
@@ -84,7 +87,7 @@ def merge(
         sources=paths,
         exclude=exclude,
         skip_bad=skip_bad,
-        changes=ChangeOptions({**(rename or {}), **dropped}),
+        changes=ChangeOptions({**(rename or {}), **dropped}, fill=dict(fill or {})),
         target=WriteOptions(destination, format, name, limits, worker_count(workers), count_pixels=count_pixels),
         overwrite=overwrite,
     )
@@ -104,8 +107,11 @@ def plan_merge(job: Job, sources: Sequence[JobSource], units: Sequence[Unit]) ->
     kept: set[str] = set()
     if encoder_type.copier:
         policies = [source.policy for source in sources]
-        process = CopyEpisode(encoder_type.copier(CopyInputs(readers, policies, job.changes.rename), options))
+        filled = plan_filling(readers, job.changes.fill, job.changes.rename, notes)
+        process = CopyEpisode(encoder_type.copier(CopyInputs(readers, policies, job.changes.rename, filled), options))
         kept = process.writer.kept
+    elif job.changes.fill:
+        raise ConfigError(f"Keys of {family} datasets cannot be filled. Convert them first.")
     else:
         process = _plan_encoding(job, readers, encoder_type, options, notes)
     for reader in {str(reader.path): reader for reader in readers}.values():

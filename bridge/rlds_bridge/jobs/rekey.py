@@ -8,14 +8,16 @@ import numpy as np
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.frames import object_array
-from rlds_bridge.core.schema import Schema, Spec, TensorSpec, schema_leaves
+from rlds_bridge.core.schema import ImageSpec, Schema, Spec, TensorSpec, TextSpec, schema_leaves
 from rlds_bridge.core.tree import flatten, nested
 from rlds_bridge.formats.reader import DatasetReader
-from rlds_bridge.formats.renaming import rename_keys
+from rlds_bridge.formats.renaming import camera_path, rename_keys
 from rlds_bridge.formats.vocabulary import Translation
 from rlds_bridge.formats.writer import Contents
 from rlds_bridge.jobs.change import ChangedEpisode
 from rlds_bridge.jobs.job import ChangeOptions
+
+_INSTRUCTION = "language_instruction"
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Rekey:
         task = self.translation.task
         if task:
             stored[task] = object_array([text or self.default_task for text in stored[task]])
+        elif self.default_task and _INSTRUCTION not in stored:
+            stored[_INSTRUCTION] = object_array([self.default_task] * len(episode))
         steps = {new: stored[old] for old, new in self.paths.items()}
         if self.translation.terminal:
             steps["is_terminal"] = np.zeros(len(episode), bool)
@@ -58,18 +62,23 @@ def _plan_source(
     changes: ChangeOptions,
     notes: list[str],
 ) -> tuple[Rekey, Contents]:
+    stored_specs = flatten(reader.schema.steps)
     paths = {}
     source_names = {}
     for name, path in new_paths.items():
         if path in translation.reserved:
             notes.append(f"{name} is left out: the flag {path} is set from the episode itself.")
         else:
+            if isinstance(stored_specs[translation.stored_paths[name]], ImageSpec):
+                path = camera_path(translation.common_paths[name], path)
             paths[translation.stored_paths[name]] = path
             source_names[path] = name
     if not paths:
         raise ConfigError("That would drop every key of the steps.")
-    stored_specs = flatten(reader.schema.steps)
     specs = {new: stored_specs[old] for old, new in paths.items()}
+    if changes.task and not translation.task and _INSTRUCTION not in (*stored_specs, *specs):
+        paths[_INSTRUCTION] = _INSTRUCTION
+        stored_specs[_INSTRUCTION] = specs[_INSTRUCTION] = TextSpec()
     if translation.terminal:
         specs["is_terminal"] = TensorSpec((), "bool")
     contents = Contents(
@@ -79,6 +88,10 @@ def _plan_source(
         reader.robot,
         translation.origin.moved(paths) if translation.origin else None,
         source_names,
+        dimension_names={paths[path]: names for path, names in reader.dimension_names.items() if path in paths},
+        action_keys=[paths[path] for path in reader.action_keys if path in paths],
+        state_keys=[paths[path] for path in reader.state_keys if path in paths],
+        ends_with_observation=reader.ends_with_observation,
     )
     default_task = changes.task.encode(errors="surrogateescape")
     return Rekey(_array_paths(paths, stored_specs), translation, default_task), contents

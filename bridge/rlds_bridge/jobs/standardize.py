@@ -1,7 +1,7 @@
 """The change that passes episodes through a recipe, for a format whose every step has one action and one task."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -19,11 +19,13 @@ from rlds_bridge.formats.vocabulary import ACTION, DONE, STATE, TASK, TERMINATED
 from rlds_bridge.formats.writer import Contents
 from rlds_bridge.jobs.change import ChangedEpisode, read_and_change
 from rlds_bridge.jobs.choose import ContentFilter, Unit
+from rlds_bridge.jobs.describing import described, with_chosen_keys, with_whole_names
 from rlds_bridge.jobs.job import ChangeOptions
 from rlds_bridge.jobs.sources import JobSource
 from rlds_bridge.recipes.catalogue import bgr_keys, built_in
 from rlds_bridge.recipes.entry import CatalogEntry
 from rlds_bridge.recipes.infer import inferred_recipe
+from rlds_bridge.recipes.naming import dimension_names
 from rlds_bridge.recipes.recipe import Field, Recipe, standardize
 from rlds_bridge.recipes.transforms import drop_final_observation
 
@@ -51,6 +53,8 @@ class Standardize:
     """The cameras whose red and blue are swapped."""
     task_key: str | None
     default_task: str
+    stated_names: Mapping[str, Sequence[str]]
+    """The source's names of dimensions, by path."""
 
     def __call__(self, stored: Episode) -> Standardized | Skipped:
         if self.recipe and self.recipe.keep and not self.recipe.keep(stored):
@@ -61,7 +65,7 @@ class Standardize:
             return _NO_ACTION
         steps = flatten(episode.steps)
         task_key = self.task_key
-        dimension_names = {}
+        names = {key: tuple(own) for key, own in self.stated_names.items()}
         if self.recipe:
             standard = standardize(self.recipe, episode)
             if standard is None:
@@ -69,8 +73,8 @@ class Standardize:
             count = len(standard.action.values)
             steps = {ACTION: standard.action.values, STATE: standard.state.values, **flatten(standard.steps)}
             task_key = next(iter(standard.language), None)
-            for key, vector in {ACTION: standard.action, STATE: standard.state}.items():
-                dimension_names[key] = tuple(dimension.name for dimension in vector.dimensions)
+            names[ACTION] = dimension_names(self.recipe.action, standard.action.dimensions, self.stated_names)
+            names[STATE] = dimension_names(self.recipe.state, standard.state.dimensions, self.stated_names)
         for key in self.bgr & steps.keys():
             steps[key] = SwappedChannels(steps[key])
         steps[DONE] = np.arange(count) == count - 1
@@ -82,7 +86,7 @@ class Standardize:
         instructions = steps[task_key] if task_key else [""] * count
         tasks = [as_text(text) or self.default_task for text in instructions]
         changed = Episode({TASK: tasks, **steps}, stored.metadata)
-        return Standardized(changed, len(episode) < len(stored), task_key, dimension_names)
+        return Standardized(changed, len(episode) < len(stored), task_key, names)
 
 
 class StandardizePlan(NamedTuple):
@@ -100,19 +104,28 @@ def plan_standardizing(
     origin: Origin | None,
     changes: ChangeOptions,
     notes: list[str],
+    *,
+    needs_rate: bool = True,
 ) -> StandardizePlan:
     """Choose the recipe and the rate, and try them on the first episode. What they change is added to `notes`."""
-    reader = source.reader
-    if changes.recipe or changes.raw:
+    has_keys = changes.action_keys or changes.state_keys
+    if has_keys and changes.raw:
+        raise ConfigError("--raw keeps every key apart, so it takes no --action-keys or --state-keys.")
+    if changes.recipe or changes.raw or has_keys:
         origin = None
     is_raw = changes.raw or origin is not None  # what came from the target's format goes back as it was
+    reader = described(source.reader, changes, standardizes=not is_raw)
     recipe, recipe_kind = _choose_recipe(reader, changes.recipe, is_raw)
     rate = _choose_rate(reader, recipe, changes, is_raw)
-    applied = None if is_raw else recipe
+    if needs_rate and not rate:
+        raise ConfigError(
+            f"Neither {reader.path} nor its recipe says how many steps a second it has. Give --fps, or fps=."
+        )
+    applied = None if is_raw or recipe is None else with_chosen_keys(recipe, reader, changes)
     bgr = bgr_keys(reader, recipe, changes.bgr) if recipe and (applied or changes.bgr) else frozenset()
     # A built-in recipe has its own way with the last step, which is Octo's.
     trims = reader.ends_with_observation and not isinstance(applied, CatalogEntry)
-    change = Standardize(applied, trims, bgr, origin.task if origin else None, changes.task)
+    change = Standardize(applied, trims, bgr, origin.task if origin else None, changes.task, reader.dimension_names)
     if bgr:
         notes.append(f"Red and blue are swapped in {', '.join(sorted(bgr))}, stored as BGR. --no-bgr leaves them.")
     if applied and applied.keep_steps:
@@ -124,12 +137,12 @@ def plan_standardizing(
         first.episode,
         cameras=list(recipe.cameras.values()) if recipe else [],
         depth=list(recipe.depth.values()) if recipe else [],
-        dimension_names=first.dimension_names,
+        dimension_names=with_whole_names(first.dimension_names, changes) if applied else first.dimension_names,
         redundant=[*redundant, first.task_key] if first.task_key else redundant,
         task_source=first.task_key or repr(changes.task),
         rename=changes.rename,
     )
-    robot = (recipe.robot if recipe else None) or reader.robot
+    robot = changes.robot or (recipe.robot if recipe else None) or reader.robot
     contents = Contents(reader.name, reader.schema, rate, robot, origin, standardization=standardization)
     provenance = {
         "values": "raw" if is_raw else "standardised",
@@ -155,7 +168,7 @@ def _choose_recipe(reader: DatasetReader, given: Recipe | None, is_raw: bool) ->
         return None, "none"
 
 
-def _choose_rate(reader: DatasetReader, recipe: Recipe | None, changes: ChangeOptions, is_raw: bool) -> float:
+def _choose_rate(reader: DatasetReader, recipe: Recipe | None, changes: ChangeOptions, is_raw: bool) -> float | None:
     candidates = [
         changes.fps,
         recipe.stored_rate if is_raw and isinstance(recipe, CatalogEntry) else None,
@@ -163,10 +176,7 @@ def _choose_rate(reader: DatasetReader, recipe: Recipe | None, changes: ChangeOp
         reader.rate,
         recipe.rate if recipe else None,
     ]
-    for rate in candidates:
-        if rate:
-            return rate
-    raise ConfigError(f"Neither {reader.path} nor its recipe says how many steps a second it has. Give --fps, or fps=.")
+    return next(filter(None, candidates), None)
 
 
 def _first_episode(

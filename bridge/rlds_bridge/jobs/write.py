@@ -1,19 +1,23 @@
 """Step 4: have the workers make each episode's result, and write the results in order to the staging folder."""
 
 import contextlib
-from collections.abc import Generator, Iterable, Iterator, Sequence
+import copy
+import re
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar, cast
 
 from tqdm import tqdm
 
 from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.parallel import in_order, run_units
 from rlds_bridge.formats.policy import SKIP_HINT, BadDataPolicy, Cause, Skipped
-from rlds_bridge.formats.provenance import PROVENANCE
-from rlds_bridge.formats.writer import Encoded
+from rlds_bridge.formats.provenance import PROVENANCE, named_folder
+from rlds_bridge.formats.reader import DatasetReader
+from rlds_bridge.formats.writer import Encoded, Encoder
 from rlds_bridge.jobs import checkpoints
-from rlds_bridge.jobs.change import CopyEpisode, EncodeEpisode, Plan, Result
+from rlds_bridge.jobs.change import CopyEpisode, Earlier, EncodeEpisode, Plan, Result, source_digest
 from rlds_bridge.jobs.choose import Unit
 from rlds_bridge.jobs.job import Job, Report
 from rlds_bridge.jobs.sources import JobSource
@@ -21,6 +25,7 @@ from rlds_bridge.jobs.staging import Staging
 from rlds_bridge.storage.pinned import PinnedFile
 from rlds_bridge.storage.writing import atomic_write
 
+_Json = TypeVar("_Json")
 _Results = Generator[Iterable[Result | Skipped], None, None]
 """For each unit in order, the result of each of its episodes."""
 
@@ -29,17 +34,43 @@ def write_draft(job: Job, sources: Sequence[JobSource], units: Sequence[Unit], p
     """Write the whole dataset in `staging.draft`, with the record of how it was made."""
     worker = _Worker(plan.process, [source.policy for source in sources])
     run = _run_with_checkpoints if plan.fingerprint else _run_in_memory
-    tally = _Tally(sources, Report(plan.mapping, []))
+    tally = _Tally(sources, Report(plan.mapping, []), plan.earlier)
     files = {file for unit in units for file in unit.files()}
     with _unchanged(files), contextlib.closing(run(job, worker, units, plan, staging)) as results:
-        plan.writer.write(staging.draft, tally.kept_episodes(units, results))
+        if plan.earlier and isinstance(plan.writer, Encoder):
+            plan.writer.append(staging.draft, plan.earlier.reader, tally.kept_episodes(units, results))
+        else:
+            plan.writer.write(staging.draft, tally.kept_episodes(units, results))
     report = tally.report
     report.notes = plan.notes + tally.notes()
-    details = [plan.mapping, *(note for note in report.notes if note not in plan.mapping)]
+    details = "\n".join([plan.mapping, *(note for note in report.notes if note not in plan.mapping)])
+    provenance = {**plan.provenance, "notes": report.notes, "skipped": report.skipped, **tally.provenance()}
+    if not job.is_link:
+        readers = [source.reader for source in sources]
+        details = without_local_paths(details, readers)
+        provenance = without_local_paths(provenance, readers)
     origin = f"{plan.origin}\n`{PROVENANCE}` has the details, and the {len(report.skipped)} episodes that were skipped."
-    plan.writer.write_card(staging.draft, origin, "\n".join(details))
-    staging.write_provenance({**plan.provenance, "notes": report.notes, "skipped": report.skipped})
+    plan.writer.write_card(staging.draft, origin, details)
+    staging.write_provenance(provenance)
     return report
+
+
+def without_local_paths(content: _Json, sources: Sequence[DatasetReader]) -> _Json:
+    """Text or JSON values, in which each local source has only its folder's name. A dataset may be published."""
+    if isinstance(content, Mapping):
+        return cast(_Json, {key: without_local_paths(value, sources) for key, value in content.items()})
+    if isinstance(content, list):
+        return cast(_Json, [without_local_paths(value, sources) for value in content])
+    if not isinstance(content, str):
+        return content
+    folders = {
+        path for reader in sources for path in (reader.path, *(shard.path.parent for shard in reader.shards[:1]))
+    }
+    parents = {str(named_folder(folder).parent).rstrip("/") for folder in folders if isinstance(folder, Path)}
+    text: str = content
+    for parent in sorted(filter(None, parents), key=len):
+        text = re.sub(rf"(?<![\w/:]){re.escape(parent)}(/|(?![\w-]))", lambda match: "" if match[1] else ".", text)
+    return cast(_Json, text)
 
 
 @dataclass(frozen=True)
@@ -93,14 +124,18 @@ def _run_with_checkpoints(job: Job, worker: _Worker, units: Sequence[Unit], plan
 class _Tally:
     """Accounts for every episode on its way to the writer."""
 
-    def __init__(self, sources: Sequence[JobSource], report: Report) -> None:
+    def __init__(self, sources: Sequence[JobSource], report: Report, earlier: Earlier | None) -> None:
         self.report = report
         self._sources = sources
-        self._trimmed = 0
+        self._is_appending = earlier is not None
+        self._trimmed: int = earlier.provenance["trimmed"] if earlier else 0
+        self._ids: dict[str, dict[str, list[str]]] = copy.deepcopy(earlier.provenance["episodes"]) if earlier else {}
+        """By source and split, those of the episodes that were encoded."""
 
     def kept_episodes(self, units: Sequence[Unit], results: _Results) -> Iterator[Encoded[Any]]:
         """The episodes to write. The report is complete when they end."""
         report = self.report
+        places = [source_digest(source.reader) for source in self._sources]
         for unit, own in zip(units, results, strict=True):
             reader, policy = self._sources[unit.source]
             for episode, result in zip(unit.episodes, own, strict=True):
@@ -114,9 +149,15 @@ class _Tally:
                 report.written += 1
                 report.frames += result.steps
                 self._trimmed += result.trimmed
+                if result.id:
+                    self._ids.setdefault(places[unit.source], {}).setdefault(episode.split, []).append(result.id)
                 yield Encoded(result.value, episode, unit.source)
-        if not report.written:
+        if not (report.written or self._is_appending):
             raise ConfigError(f"Every episode was skipped, so there is none to write. The first: {report.skipped[0]}")
+
+    def provenance(self) -> dict[str, Any]:
+        """What a later `convert --append` needs."""
+        return {"trimmed": self._trimmed, "episodes": self._ids} if self._ids else {}
 
     def notes(self) -> list[str]:
         if not self._trimmed:

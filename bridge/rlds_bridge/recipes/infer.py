@@ -26,16 +26,18 @@ def inferred_recipe(reader: DatasetReader) -> Recipe:
     Where those are missing, it looks where openpi, GR00T and InternVLA keep theirs.
     """
     specs = dict(sorted(flatten(reader.schema.steps).items()))
-    action = _vectors("action", specs) or _vectors("actions", specs)
+    action = list(reader.action_keys) or _vectors("action", specs) or _vectors("actions", specs)
     if not action:
         raise ConfigError(
             f"{reader.path} has no built-in recipe, and no numbers under 'action' or 'actions' to make one from. Its "
-            f"steps hold {', '.join(specs)}. Pass recipe=Recipe(action=[Field(...)], ...)."
+            f"steps hold {', '.join(specs)}. Pass recipe=Recipe(action=[Field(...)], ...), "
+            "or to `convert` --action-keys."
         )
     observed = _under("observation", specs)
     state = _vectors("observation", specs) or _state_elsewhere(specs)
     if reader.state_key in observed:
         state = [key for key in state if key == reader.state_key]
+    state = list(reader.state_keys) or state
     cameras, depth = _cameras(observed)
     if not cameras and not depth:
         cameras, depth = _cameras({key: spec for key, spec in specs.items() if "goal" not in key})

@@ -1,9 +1,11 @@
 """The names that a user gives to the dimensions of a dataset's vectors, and to the parts of its action and state."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 from rlds_bridge.core.errors import ConfigError, choices
 from rlds_bridge.core.schema import Spec, TensorSpec, value_count
+from rlds_bridge.recipes.recipe import Constant, Dimension, Field, parts_by_dimension
 
 
 def is_vector(spec: object) -> bool:
@@ -50,3 +52,24 @@ def checked_names(names: Mapping[str, Sequence[str]], specs: Mapping[str, Spec])
             checked[path] = tuple(own[:width])
             del own[:width]
     return checked
+
+
+def dimension_names(
+    parts: Sequence[Field | Constant], dimensions: Sequence[Dimension], stated: Mapping[str, Sequence[str]]
+) -> tuple[str, ...]:
+    """A different name for each dimension of an action or a state. `stated` has the dataset's own, by path."""
+    owners = parts_by_dimension(parts, dimensions)
+    names = [dimension.name for dimension in dimensions]
+    prefixes = [""] * len(names)
+    for _, group in itertools.groupby(range(len(names)), lambda at: id(owners[at])):
+        places = list(group)
+        part = owners[places[0]]
+        if isinstance(part, Field):
+            own = stated.get(part.key, ())
+            is_stated = len(own) == len(places) and part.columns is None and part.convert is None
+            folders = part.key.split("/")[1 : None if is_stated or part.names else -1]
+            for number, at in enumerate(places):
+                names[at] = own[number] if is_stated else names[at]
+                prefixes[at] = "".join(f"{folder}_" for folder in folders)
+    names = [prefix + name if names.count(name) > 1 else name for prefix, name in zip(prefixes, names, strict=True)]
+    return tuple(f"{name}_{at}" if names.count(name) > 1 else name for at, name in enumerate(names))

@@ -1,7 +1,7 @@
 """A changed `Episode` as LeRobot's columns again. Images and video that it still has are not encoded anew."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,12 +38,23 @@ class Columns(NamedTuple):
 
 
 class ChangedColumns:
-    """Applies one dataset's `EpisodeChanges`. What the user should know of that is added to `notes`."""
+    """Applies one dataset's `EpisodeChanges`. What the user should know of that is added to `notes`.
 
-    def __init__(self, reader: LeRobotReader, changes: EpisodeChanges, options: WriteOptions, notes: list[str]) -> None:
+    A new key is stored as `others`, the datasets that it is merged with, store it.
+    """
+
+    def __init__(
+        self,
+        reader: LeRobotReader,
+        changes: EpisodeChanges,
+        others: Sequence[LeRobotReader],
+        options: WriteOptions,
+        notes: list[str],
+    ) -> None:
         self._reader = reader
         self._changes = changes
         self._notes = notes
+        self._elsewhere = {name: own for other in others for name, own in other.description.features.items()}
         self._shares_videos = layout_of(options) is V30
         before = reader.description.features
         names = {path: name for name, path in paths([*before, "task"]).items()}
@@ -129,7 +140,7 @@ class ChangedColumns:
             self._notes.append(note)
 
     def _feature(self, name: str, spec: Spec) -> Feature:
-        old = self._reader.description.features.get(name)
+        old = self._reader.description.features.get(name, self._elsewhere.get(name))
         if old is None:
             check_name(name)
         feature = old if old and (old.spec == spec or name in _NUMBERED) else self._new_feature(name, spec, old)

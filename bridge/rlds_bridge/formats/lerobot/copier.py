@@ -51,7 +51,7 @@ class LeRobotCopier(Copier[EncodedEpisode]):
         self._rename = inputs.rename
         self._is_edit = inputs.is_edit
         self._changes = {
-            source: ChangedColumns(self._readers[source], changes, options, self.notes)
+            source: ChangedColumns(self._readers[source], changes, self._readers, options, self.notes)
             for source, changes in inputs.changes.items()
         }
         self._stated = [

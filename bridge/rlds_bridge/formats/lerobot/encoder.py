@@ -27,9 +27,10 @@ from rlds_bridge.formats.lerobot.naming import as_json_value
 from rlds_bridge.formats.lerobot.reader import LeRobotReader
 from rlds_bridge.formats.lerobot.statistics import PixelCounts
 from rlds_bridge.formats.lerobot.writer import EncodedEpisode, FolderWriter
-from rlds_bridge.formats.reader import DatasetReader
+from rlds_bridge.formats.policy import BadDataPolicy, Skipped
+from rlds_bridge.formats.reader import DatasetReader, EpisodeRef
 from rlds_bridge.formats.vocabulary import TASK, Translation
-from rlds_bridge.formats.writer import Contents, Encoded, Encoder, WriteOptions
+from rlds_bridge.formats.writer import Contents, CopyInputs, Encoded, Encoder, WriteOptions, after_earlier
 
 
 class LeRobotEncoder(Encoder[EncodedEpisode]):
@@ -98,6 +99,24 @@ class LeRobotEncoder(Encoder[EncodedEpisode]):
                 writer.add(encoded)
             writer.finish(self.contents.robot)
 
+    def append(self, folder: Path, earlier: DatasetReader, episodes: Iterable[Encoded[EncodedEpisode]]) -> None:
+        inputs = CopyInputs([earlier], [BadDataPolicy()], {}, is_edit=True)
+        copier = LeRobotCopier(inputs, replace(self.options, count_pixels=True))
+        columns = [*(f"metadata/{key}" for key in self._metadata), "source/split", "source/episode"]
+
+        def copy(episode: EpisodeRef) -> EncodedEpisode:
+            copied = copier.copy(0, episode)
+            assert not isinstance(copied, Skipped)  # a conversion writes no empty episode
+            copied["metadata"] = {column: copied["metadata"].get(column) for column in columns}
+            return copied
+
+        writer = self._folder_writer(folder)
+        with contextlib.closing(writer):
+            for encoded in after_earlier(earlier, copy, episodes, self.options.workers):
+                writer.add(encoded)
+            copier.add_pixel_counts(writer)
+            writer.finish(self.contents.robot)
+
     def write_card(self, folder: Path, origin: str, details: str) -> None:
         card.write_card(folder, origin, details)
 
@@ -136,6 +155,11 @@ def _column(feature: Feature, values: Any) -> list[str] | NDArray[Any]:
         raise DataError(f"expected shape {feature.shape} as in the first episode, found {array.shape[1:]}")
     if array.dtype.kind == "f" and feature.dtype == "int64":  # capture times, from seconds to nanoseconds
         fraction, seconds = np.modf(np.nan_to_num(array))
+        if np.abs(seconds).max() >= np.iinfo(np.int64).max // 10**9:
+            raise DataError(
+                f"expected Unix seconds, found {array.max():g}, which may be milliseconds. Scale the key with a "
+                "function in `edit`, or pass --drop timestamp"
+            )
         return seconds.astype(np.int64) * 10**9 + np.rint(fraction * 1e9).astype(np.int64)
     return array.astype(feature.dtype)
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.frames import is_images
 from rlds_bridge.core.schema import ImageSpec, Schema, schema_leaves
 from rlds_bridge.formats.lerobot.depth_images import fits_16_bits
-from rlds_bridge.formats.lerobot.features import RESERVED_NAMES, Feature, check_name
+from rlds_bridge.formats.lerobot.features import RESERVED_NAMES, Feature, check_name, renamed_feature
 from rlds_bridge.formats.lerobot.layouts import layout_of
 from rlds_bridge.formats.lerobot.video import VideoEncoding
 from rlds_bridge.formats.renaming import rename_keys
@@ -56,8 +57,11 @@ def map_features(
     renamed = rename_keys([{key: feature.name for key, feature in features.items()}], steps.rename)
     notes += renamed.notes
     (names,) = renamed.names
+    names = {key: renamed_feature(features[key], name) for key, name in names.items()}
     for name in names.values():
         check_name(name)
+        if list(names.values()).count(name) > 1:
+            raise ConfigError(f"Two keys would both become {name!r}. Rename or drop one.")
     return {key: replace(features[key], name=name) for key, name in names.items()}
 
 
@@ -127,7 +131,8 @@ def _as_it_was(feature: Feature, key: str, origin: Origin) -> Feature:
     """The feature under the names that it had before it left LeRobot."""
     before = origin.features[key]
     dtype = "float64" if feature.name == _CAPTURE_TIME else feature.dtype
-    return replace(feature, name=before["name"], names=before["names"] and tuple(before["names"]), dtype=dtype)
+    names = feature.names or (before["names"] and tuple(before["names"]))
+    return replace(feature, name=before["name"], names=names, dtype=dtype)
 
 
 def _dotted(key: str) -> str:

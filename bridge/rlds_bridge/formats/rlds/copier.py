@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from rlds_bridge.core.errors import ConfigError, DataError
-from rlds_bridge.core.schema import Schema, Spec
+from rlds_bridge.core.schema import ImageSpec, Schema, Spec
 from rlds_bridge.core.tree import flatten, nested
 from rlds_bridge.formats.agreement import check_agreement
 from rlds_bridge.formats.reader import EpisodeRef
-from rlds_bridge.formats.renaming import rename_keys
+from rlds_bridge.formats.renaming import camera_path, rename_keys
 from rlds_bridge.formats.rlds import example
 from rlds_bridge.formats.rlds.columns import columns
 from rlds_bridge.formats.rlds.recording_info import RecordingInfo, read_recording_info
@@ -43,18 +43,22 @@ class RldsCopier(Copier[list[bytes]]):
         ]
         self._columns = [columns(schema) for schema in schemas]
         keys = [[_key(path) for path in _specs(schema)] for schema in schemas]
-        self._names, self.notes = rename_keys([{key: key for key in own} for own in keys], inputs.rename)
+        cameras = {
+            key for schema in schemas for key, spec in flatten(schema.steps).items() if isinstance(spec, ImageSpec)
+        }
+        rename = {old: camera_path(old, new) if new and old in cameras else new for old, new in inputs.rename.items()}
+        self._names, self.notes = rename_keys([{key: key for key in own} for own in keys], rename)
         self._changed_features = []
         renamed_specs = []
         facts = []
-        for reader, schema, names in zip(readers, schemas, self._names, strict=True):
+        for reader, info, schema, names in zip(readers, self._infos, schemas, self._names, strict=True):
             specs = _specs(schema)
             paths = {path: path.removesuffix(_key(path)) + names[_key(path)] for path in specs if _key(path) in names}
             self._changed_features.append(_changed_features(schema, paths))
             renamed_specs.append({new: specs[old] for old, new in paths.items()})
             stated = {
                 f"{names[key]}, dimension names": list(own)
-                for key, own in reader.dimension_names.items()
+                for key, own in ((info and info.names) or {}).items()
                 if key in names
             }
             facts.append(

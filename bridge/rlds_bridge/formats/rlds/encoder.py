@@ -10,14 +10,15 @@ import numpy as np
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.schema import ImageSpec, Schema, Spec, TensorSpec
 from rlds_bridge.core.tree import flatten, nested
-from rlds_bridge.formats.reader import DatasetReader
+from rlds_bridge.formats.reader import DatasetReader, EpisodeRef
 from rlds_bridge.formats.rlds.copier import RldsCopier
 from rlds_bridge.formats.rlds.leftovers import leftovers
 from rlds_bridge.formats.rlds.recording_info import RecordingInfo, read_recording_info
 from rlds_bridge.formats.rlds.serialize import serialize
+from rlds_bridge.formats.rlds.shard import TFRecordShard
 from rlds_bridge.formats.rlds.writer import ShardWriter, check_identity, identity_of, writable_columns
 from rlds_bridge.formats.vocabulary import FLAGS, Origin, Translation
-from rlds_bridge.formats.writer import Contents, Encoded, Encoder, WriteOptions
+from rlds_bridge.formats.writer import Contents, Encoded, Encoder, WriteOptions, after_earlier
 
 _STANDARD_SPECS = {**dict.fromkeys(FLAGS, TensorSpec((), "bool")), "reward": TensorSpec(), "discount": TensorSpec()}
 
@@ -60,11 +61,27 @@ class RldsEncoder(Encoder[bytes]):
 
     def write(self, folder: Path, episodes: Iterable[Encoded[bytes]]) -> None:
         contents = self.contents
-        origin = contents.origin._asdict() if contents.origin else None
+        info = RecordingInfo(
+            rate=contents.rate,
+            robot=contents.robot,
+            lerobot=contents.origin._asdict() if contents.origin else None,
+            action_keys=list(contents.action_keys) or None,
+            state_keys=list(contents.state_keys) or None,
+            closing_step=None if contents.ends_with_observation or contents.origin else False,
+        ).named(contents.dimension_names, None)
+        if contents.origin:  # it has the names already
+            info = replace(info, names=None)
         with contextlib.closing(ShardWriter(folder, self._name, self.options.limits.data_file_bytes)) as shards:
             for encoded in episodes:
                 shards.add([encoded.value], encoded.split)
-            shards.finish(contents.schema, self._version, RecordingInfo(contents.rate, {}, contents.robot, origin))
+            shards.finish(contents.schema, self._version, info)
+
+    def append(self, folder: Path, earlier: DatasetReader, episodes: Iterable[Encoded[bytes]]) -> None:
+        def copy(episode: EpisodeRef) -> bytes:
+            assert isinstance(episode.shard, TFRecordShard)
+            return episode.shard.record(episode.record).data
+
+        self.write(folder, after_earlier(earlier, copy, episodes, self.options.workers))
 
 
 def _stored_spec(spec: Spec, cameras: str | None) -> Spec:

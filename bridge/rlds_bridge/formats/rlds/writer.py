@@ -14,6 +14,7 @@ from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.frames import is_images
 from rlds_bridge.core.schema import Schema
 from rlds_bridge.core.spec_inference import infer_spec
+from rlds_bridge.core.text import snake_case
 from rlds_bridge.core.tree import map_leaves
 from rlds_bridge.formats.rlds import features, tfrecord
 from rlds_bridge.formats.rlds.columns import Column, columns
@@ -137,10 +138,7 @@ def identity_of(folder: Path) -> tuple[str, str]:
     if VERSION.fullmatch(folder.name):
         version = folder.name
         folder = folder.parent
-    name = re.sub(r"[^a-z0-9_]+", "_", folder.name.lower())
-    if not name[:1].isalpha():
-        name = f"dataset_{name}"
-    return name, version
+    return snake_case(folder.name), version
 
 
 def check_identity(name: str, version: str) -> None:

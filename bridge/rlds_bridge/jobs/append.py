@@ -1,0 +1,104 @@
+"""`convert --append`: only the episodes that the destination lacks are encoded, and the others are copied."""
+
+import collections
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rlds_bridge.core.errors import ConfigError
+from rlds_bridge.formats import registry
+from rlds_bridge.formats.identity import Identities
+from rlds_bridge.formats.provenance import PROVENANCE
+from rlds_bridge.index.fingerprint import Fingerprint
+from rlds_bridge.jobs.change import Earlier, Plan, Planner, source_digest
+from rlds_bridge.jobs.choose import Unit, choose_episodes
+from rlds_bridge.jobs.colour_order import with_colour_order
+from rlds_bridge.jobs.destination import replaceable_files
+from rlds_bridge.jobs.job import Job, Report
+from rlds_bridge.jobs.publish import publish
+from rlds_bridge.jobs.sources import JobSource, open_sources
+from rlds_bridge.jobs.staging import Staging, open_staging
+from rlds_bridge.jobs.write import write_draft
+from rlds_bridge.storage.cache import digest
+from rlds_bridge.storage.files import read_json
+from rlds_bridge.storage.replacement import settle_if_interrupted
+
+_AFRESH = "Convert it afresh with --overwrite in place of --append, or choose another folder."
+
+
+def run_append(job: Job, plan_conversion: Planner) -> Report:
+    """`run_job`, for a destination that holds an earlier conversion."""
+    destination = job.target.destination
+    sources = open_sources(job)
+    units = choose_episodes(sources, job.selection)
+    plan = with_colour_order(plan_conversion(job, sources, units), job, sources)
+    settle_if_interrupted(destination)
+    replaceable_files(destination, plan.family, is_link=False)
+    provenance = read_json(destination / PROVENANCE)
+    _check_settings(destination, provenance, plan)
+    earlier = Earlier(registry.open_checked(destination), provenance)
+    units = _new_units(sources[0], units, earlier)
+    count = sum(len(unit.episodes) for unit in units)
+    mapping = f"{plan.mapping}\n{destination} has {earlier.reader.episode_count} episodes, and lacks {count}."
+    if job.dry_run or not units:
+        return Report(mapping, plan.notes if job.dry_run else [])
+    assert plan.fingerprint is not None
+    fingerprint = Fingerprint(digest([plan.fingerprint.digest, provenance]), plan.fingerprint.blind_spots)
+    plan = replace(plan, earlier=earlier, fingerprint=fingerprint)
+    with open_staging(Staging(destination, plan.family, True, fingerprint), [sources[0].reader]) as staging:
+        if read_json(destination / PROVENANCE) != provenance:
+            raise ConfigError(f"Another command has just changed {destination}. Run this one again.")
+        report = write_draft(job, sources, units, plan, staging)
+        report.notes += publish(staging)
+    return report
+
+
+def _check_settings(destination: Path, provenance: dict[str, Any], plan: Plan) -> None:
+    before = provenance.get("settings")
+    if not isinstance(before, list) or "episodes" not in provenance:
+        raise ConfigError(
+            f"{destination} does not record which episodes it was converted from: it was merged, or an earlier "
+            f"release wrote it. {_AFRESH}"
+        )
+    now = plan.provenance["settings"]
+    differences = [f"  it has: {line}" for line in before if line not in now]
+    differences += [f"  now:    {line}" for line in now if line not in before]
+    if differences:
+        heading = f"{destination} was converted with other options, or from other keys."
+        raise ConfigError("\n".join([heading, *differences, f"Repeat the earlier options. Or: {_AFRESH}"]))
+
+
+def _new_units(source: JobSource, units: Sequence[Unit], earlier: Earlier) -> list[Unit]:
+    """The units, without the episodes that were converted before. Raises if one of those is no longer in the source."""
+    reader = source.reader
+    identities = Identities(reader)
+    ids = [identities.listed_as(number).id for number in range(reader.episode_count)]
+    wanted = collections.Counter(id for number, id in enumerate(ids) if number not in source.policy.excluded)
+    converted: collections.Counter[str | None] = collections.Counter()
+    by_source: dict[str, dict[str, list[str]]] = earlier.provenance["episodes"]
+    for place, by_split in by_source.items():
+        own = collections.Counter(id for split in by_split.values() for id in split)
+        converted += own
+        if place != source_digest(reader) and not own.keys() & set(ids):
+            continue  # another day's
+        lost = (own - wanted).total()
+        for split, listed in by_split.items():
+            span = reader.spans.get(split, range(0))
+            lost = lost or len(set(listed).difference(ids[span.start : span.stop]))
+        if lost:
+            raise ConfigError(
+                f"{reader.path} has been edited since it was converted: {lost} episodes of {earlier.reader.path} are "
+                f"now deleted, changed, excluded or in another split. {_AFRESH}"
+            )
+    new_units = []
+    for unit in units:
+        episodes = []
+        for episode in unit.episodes:
+            if converted[ids[episode.number]] > 0 and episode.number not in source.policy.excluded:
+                converted[ids[episode.number]] -= 1
+            else:
+                episodes.append(episode)
+        if episodes:
+            new_units.append(Unit(unit.source, episodes))
+    return new_units
