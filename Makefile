@@ -14,7 +14,7 @@ setup: $(READY)
 
 $(READY): setup.cfg requirements-dev.lock
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint requirements-dev.lock --editable '.[dev,gcs,hf,ray,s3,teleop,tf]'
+	$(BIN)/python -m pip install --quiet --constraint requirements-dev.lock --editable '.[dev,gcs,hdf5,hf,ray,s3,teleop,tf]'
 	touch $@
 
 demo: $(READY)

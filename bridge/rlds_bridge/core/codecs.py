@@ -23,6 +23,7 @@ _PNG_WIDTH = slice(16, 20)  # the fields of the header chunk, which comes first
 _PNG_HEIGHT = slice(20, 24)
 _PNG_BIT_DEPTH = slice(24, 25)
 _PNG_COLOUR_TYPE = slice(25, 26)
+_PNG_CHANNELS = {b"\0": 1, b"\2": 3, b"\3": 3, b"\4": 2, b"\6": 4}  # by colour type
 IMAGE_ERRORS = (OSError, ValueError, SyntaxError, LookupError, Image.DecompressionBombError)
 """What the image libraries raise for bytes that do not decode."""
 PILLOW_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
@@ -58,6 +59,24 @@ def encode(spec: LeafSpec, value: NDArray[Any]) -> bytes:
 def is_image(data: bytes) -> bool:
     """Whether these bytes start as a JPEG or a PNG does."""
     return data.startswith((_JPEG, _PNG))
+
+
+def spec_of_image(data: bytes) -> ImageSpec:
+    """The spec of a JPEG or a PNG, from its header. Raises a `DataError` if it has none."""
+    try:
+        if data.startswith(_JPEG):
+            height, width, colours, _ = simplejpeg.decode_jpeg_header(data, strict=False)
+            spec = ImageSpec((height, width, 1 if colours == "Gray" else 3), format="jpeg")
+        else:
+            height = int.from_bytes(data[_PNG_HEIGHT], "big")
+            width = int.from_bytes(data[_PNG_WIDTH], "big")
+            spec = ImageSpec(
+                (height, width, _PNG_CHANNELS[data[_PNG_COLOUR_TYPE]]), "uint16" if is_deep(data) else "uint8"
+            )
+    except IMAGE_ERRORS as error:
+        raise DataError(f"the {len(data)} bytes are not a whole JPEG or PNG ({error})") from None
+    limits.check_pixels(height, width)
+    return spec
 
 
 def is_jpeg(data: bytes) -> bool:

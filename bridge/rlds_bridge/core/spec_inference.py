@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rlds_bridge.core import codecs
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.frames import is_images
 from rlds_bridge.core.schema import ImageSpec, LeafSpec, TensorSpec, TextSpec, fits
 
 _SMALLEST_MAP = 32
+_SMALLEST_IMAGE_BYTES = 64
 
 
 def as_array(value: Any) -> NDArray[Any]:
@@ -30,6 +32,17 @@ def as_array(value: Any) -> NDArray[Any]:
     return array
 
 
+def as_encoded_image(value: object) -> bytes | None:
+    """The bytes of a JPEG or a PNG, in any of the forms in which cameras and OpenCV give them. None for any other."""
+    if isinstance(value, np.ndarray):
+        if value.dtype != np.uint8 or value.shape[1:] not in ((), (1,)) or value.size < _SMALLEST_IMAGE_BYTES:
+            return None
+        return value.tobytes() if codecs.is_image(value[:4].tobytes()) else None
+    if isinstance(value, bytes | bytearray | memoryview) and codecs.is_image(bytes(value[:4])):
+        return bytes(value)
+    return None
+
+
 def infer_spec(value: Any, key: str, *, lossy: bool = False) -> Any:
     """The spec that stores `value` exactly. With `lossy`, colour images go in JPEG instead."""
     if isinstance(value, Mapping):
@@ -37,6 +50,8 @@ def infer_spec(value: Any, key: str, *, lossy: bool = False) -> Any:
     if is_images(value):
         return value.spec
     try:
+        if (data := as_encoded_image(value)) is not None:
+            return codecs.spec_of_image(data)
         array = as_array(value)
     except DataError as error:
         raise DataError(f"{key!r}: {error}.") from None

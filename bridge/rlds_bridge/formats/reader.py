@@ -31,6 +31,8 @@ class ReadOptions(NamedTuple):
     """Read an episode as its files have it where the metadata says otherwise, with a warning."""
     episodes: Sequence[int] | None = None
     """The only episodes that will be read, so that no other's files need be there."""
+    bgr: bool | None = None
+    """Whether colour is stored as BGR, for a reader that `swaps_channels`. By default as the format has it."""
 
 
 class Locator(Protocol):
@@ -184,6 +186,10 @@ class DatasetReader:
     """The paths that make up the action, in order, where the dataset says."""
     state_keys: Sequence[str] = ()
     """The same for the state."""
+    notes: Sequence[str] = ()
+    """Sentences on what reading assumes, changes or passes over."""
+    swaps_channels: bool = False
+    """Whether its images are RGB as they are read, since it follows `ReadOptions.bgr` itself."""
 
     @property
     def shards(self) -> list[Shard]:

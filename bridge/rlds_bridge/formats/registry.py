@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from rlds_bridge.formats.reader import DatasetReader, ReadOptions
 from rlds_bridge.formats.rlds.reader import newest_version
 from rlds_bridge.formats.vocabulary import Translation
 from rlds_bridge.formats.writer import Encoder
-from rlds_bridge.storage.files import Location, PathLike, location, subfolders, why_not_on_hub, with_witness
+from rlds_bridge.storage.files import Location, PathLike, children, location, subfolders, why_not_on_hub, with_witness
 from rlds_bridge.storage.replacement import settle_if_interrupted
 
 _SEARCH_DEPTH = 3
@@ -34,6 +35,8 @@ class Format(NamedTuple):
     """The versions that can be written, if there are several. The first is the default."""
     editor: str | None = None
     """Its subclass of `Editor`, as "module:Class". Without one, the format cannot be edited."""
+    suffixes: tuple[str, ...] = ()
+    """For a format without a marker, how its files' names end. A local one, or a folder of them, is a dataset."""
 
 
 FORMATS = {
@@ -50,6 +53,7 @@ FORMATS = {
         versions=("v3.0", "v2.1"),
         editor="rlds_bridge.formats.lerobot.editor:LeRobotEditor",
     ),
+    "hdf5": Format("", "rlds_bridge.formats.hdf5.reader", suffixes=(".hdf5", ".h5")),
 }
 """By family, which is a format's name without a version. By default a conversion is to the first other one."""
 
@@ -78,23 +82,23 @@ def find_root(path: PathLike) -> Location:
 
 
 def open_checked(
-    path: PathLike | Location, skip_bad: bool = False, episodes: Sequence[int] | None = None
+    path: PathLike | Location, skip_bad: bool = False, episodes: Sequence[int] | None = None, bgr: bool | None = None
 ) -> DatasetReader:
     """`open_reader`, but problems in the metadata raise, or with `skip_bad` warn."""
-    reader = open_reader(path, ReadOptions(skip_bad, episodes))
+    reader = open_reader(path, ReadOptions(skip_bad, episodes, bgr))
     BadDataPolicy(skip_bad).check_metadata(reader)
     if episodes is None:
         reader.prefetch_stats()
     return reader
 
 
-def open_all(paths: Iterable[tuple[PathLike | Location, bool]]) -> list[DatasetReader]:
+def open_all(paths: Iterable[tuple[PathLike | Location, bool]], bgr: bool | None = None) -> list[DatasetReader]:
     """`open_checked` for each (path, skip_bad). One error names every fault, before hours go into the first."""
     readers = []
     errors = []
     for path, skip_bad in paths:
         try:
-            readers.append(open_checked(path, skip_bad))
+            readers.append(open_checked(path, skip_bad, bgr=bgr))
         except DataError as error:
             errors.append(error)
     if len(errors) == 1:
@@ -117,7 +121,7 @@ def datasets_under(parent: Location, depth: int = _SEARCH_DEPTH) -> list[Locatio
     for child in subfolders(parent) if depth else ():
         if child.name.endswith(".partial"):
             continue
-        if is_dataset(child):
+        if is_dataset(child) and not _is_only_weights(child):
             found.append(child)
         else:
             found += datasets_under(child, depth - 1)
@@ -126,7 +130,9 @@ def datasets_under(parent: Location, depth: int = _SEARCH_DEPTH) -> list[Locatio
 
 def family_at(root: Location) -> str:
     """The family of the dataset that a reader has as its `path`."""
-    return next(family for family, format in FORMATS.items() if (root / format.marker).exists())
+    return next(
+        family for family, format in FORMATS.items() if _has_marker(root, format) or _has_files(root, format.suffixes)
+    )
 
 
 def writable_formats() -> dict[str, str]:
@@ -160,6 +166,13 @@ def translate(reader: DatasetReader) -> Translation:
     return encoder_of(family).translate(reader) if FORMATS[family].encoder else Translation.identity(reader)
 
 
+def _is_only_weights(folder: Location) -> bool:
+    """Whether nothing but a model's checkpoint, such as model.h5, makes a folder look like a dataset."""
+    names = [child.name for child in children(folder)] if isinstance(folder, Path) else []
+    has_marker = any(_has_marker(folder, format) for format in FORMATS.values()) if names else True
+    return not has_marker and any(name.endswith(".h5") and not re.search(r"\d\.h5$", name) for name in names)
+
+
 def _locate(path: PathLike | Location) -> tuple[Location, Format]:
     given = location(path)
     found = _find(given)
@@ -174,24 +187,38 @@ def _locate(path: PathLike | Location) -> tuple[Location, Format]:
 
 def _find(folder: Location) -> tuple[Location, Format] | None:
     for format in FORMATS.values():
-        marker = folder / format.marker
-        if marker.exists():
-            return with_witness(folder, marker), format
-    version = newest_version(folder)
-    return None if version is None else _find(version)
+        if _has_marker(folder, format):
+            return with_witness(folder, folder / format.marker), format
+    if (version := newest_version(folder)) is not None:
+        return _find(version)
+    for format in FORMATS.values():
+        if _has_files(folder, format.suffixes) and not datasets_under(folder, 1):
+            return folder, format
+    return None
+
+
+def _has_marker(folder: Location, format: Format) -> bool:
+    return bool(format.marker) and (folder / format.marker).exists()
+
+
+def _has_files(path: Location, suffixes: tuple[str, ...]) -> bool:
+    if not (suffixes and isinstance(path, Path)):
+        return False
+    return any(file.name.endswith(suffixes) for file in ([path] if path.is_file() else children(path)))
 
 
 def _why_not(folder: Location) -> DataError:
     if error := unfinished_download(folder):
         return error
-    markers = " or ".join(format.marker for format in FORMATS.values())
-    if children := datasets_under(folder, 2):
-        names = ", ".join(map(str, children[:100]))
+    markers = " or ".join(format.marker for format in FORMATS.values() if format.marker)
+    if found := datasets_under(folder, 2):
+        names = ", ".join(map(str, found[:100]))
         return DataError(f"{folder} is not a dataset, but holds some. Name one of: {names}.")
     nearby = [path.name for path in subfolders(folder.parent)]
     if folder.name in nearby or folder.parent == folder:
         return DataError(
-            f"{folder} is not a dataset: it has no {markers}, and no version folder. Give the folder that has one, "
+            f"{folder} is not a dataset: it has no {markers}, no version folder and no HDF5 file. "
+            "Give the folder that has one, "
             "or if a recorder was killed here, run `rlds-logger recover`."
         )
     if folder.exists():

@@ -78,7 +78,7 @@ def _new_units(source: JobSource, units: Sequence[Unit], earlier: Earlier) -> li
     converted: collections.Counter[str | None] = collections.Counter()
     by_source: dict[str, dict[str, list[str]]] = earlier.provenance["episodes"]
     for place, by_split in by_source.items():
-        own = collections.Counter(id for split in by_split.values() for id in split)
+        own: collections.Counter[str | None] = collections.Counter(id for split in by_split.values() for id in split)
         converted += own
         if place != source_digest(reader) and not own.keys() & set(ids):
             continue  # another day's

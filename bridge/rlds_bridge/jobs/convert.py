@@ -149,7 +149,7 @@ def plan_conversion(
     translation = registry.translate(reader)
     filter = ContentFilter.of(job.selection, reader)
     change: Change
-    notes: list[str] = []
+    notes = list(reader.notes)
     if is_export:
         standardize, contents, provenance = plan_standardizing(
             source, units, filter, None, job.changes, notes, needs_rate=False

@@ -18,7 +18,7 @@ class JobSource(NamedTuple):
 
 def open_sources(job: Job) -> list[JobSource]:
     """Open every source, and read its list of bad episodes. One error names all that do not open."""
-    readers = open_all((path, job.skip_bad) for path in job.sources)
+    readers = open_all(((path, job.skip_bad) for path in job.sources), job.changes.bgr)
     exclusions = read_exclusions(job.exclude, readers)
     return [
         JobSource(reader, BadDataPolicy(job.skip_bad, excluded))

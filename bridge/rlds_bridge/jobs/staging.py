@@ -141,7 +141,10 @@ def _is_cut_off_from_parent(folder: Path) -> bool:
 def _check_apart(staging: Staging, sources: Sequence[DatasetReader]) -> None:
     destination = staging.destination
     folders = [reader.path for reader in sources]
-    folders += [shard.file.path.parent for reader in sources for shard in reader.shards[:1]]  # a link's is elsewhere
+    # A link's files are elsewhere.
+    folders += [
+        shard.file.path.parent for reader in sources for shard in reader.shards[:1] if shard.path != reader.path
+    ]
     for folder in folders:
         if not isinstance(folder, Path):
             continue

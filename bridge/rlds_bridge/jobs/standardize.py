@@ -122,7 +122,9 @@ def plan_standardizing(
             f"Neither {reader.path} nor its recipe says how many steps a second it has. Give --fps, or fps=."
         )
     applied = None if is_raw or recipe is None else with_chosen_keys(recipe, reader, changes)
-    bgr = bgr_keys(reader, recipe, changes.bgr) if recipe and (applied or changes.bgr) else frozenset()
+    bgr: frozenset[str] = frozenset()
+    if recipe and (applied or changes.bgr) and not reader.swaps_channels:
+        bgr = bgr_keys(reader, recipe, changes.bgr)
     # A built-in recipe has its own way with the last step, which is Octo's.
     trims = reader.ends_with_observation and not isinstance(applied, CatalogEntry)
     change = Standardize(applied, trims, bgr, origin.task if origin else None, changes.task, reader.dimension_names)

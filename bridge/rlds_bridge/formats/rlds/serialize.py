@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from rlds_bridge.core import codecs, varint
+from rlds_bridge.core import codecs, limits, varint
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import DataError, choices
 from rlds_bridge.core.frames import is_images
 from rlds_bridge.core.lazy_tensor import LazyTensor
-from rlds_bridge.core.schema import ImageSpec, TensorSpec
-from rlds_bridge.core.spec_inference import conform
+from rlds_bridge.core.schema import ImageSpec, LeafSpec, TensorSpec
+from rlds_bridge.core.spec_inference import as_encoded_image, conform
 from rlds_bridge.core.tree import flatten
 from rlds_bridge.formats.rlds import example
 from rlds_bridge.formats.rlds.columns import Column
@@ -60,7 +60,7 @@ def encode_features(column: Column, value: Any) -> Iterator[EncodedFeature]:
         items = [child for item in items for child in _children(column, item)]
     if not column.lengths and is_images(value):
         items = _children(column, value)
-    items = [item if _is_stored_image(column, item) else conform(column.spec, item) for item in items]
+    items = [storable(column.spec, item) for item in items]
     yield column.values_key(column.stems[0]), column.kind, _body(column, items)
     if column.stores_shape:
         shapes = np.array([item.shape for item in items], np.int64)
@@ -68,6 +68,21 @@ def encode_features(column: Column, value: Any) -> Iterator[EncodedFeature]:
     for stem in column.stems:
         for key, lengths in zip(column.row_keys(stem), counts[1:], strict=True):
             yield key, Kind.INTEGERS, varint.encode(np.array(lengths, np.int64))
+
+
+def storable(spec: LeafSpec, value: Any) -> Any:
+    """One value as an array of the spec's type or, for an image that is encoded already, as its bytes."""
+    if not isinstance(spec, ImageSpec):
+        return conform(spec, value)
+    if (data := as_encoded_image(value)) is not None:
+        return data
+    if not isinstance(value, bytes):
+        pixels = conform(spec, value)
+        limits.check_pixels(*pixels.shape[:2])
+        return pixels
+    if value:
+        raise DataError(f"expected pixels or the bytes of a JPEG or PNG, found {value!r:.40}")
+    return value
 
 
 def unreadable(column: Column) -> str | None:
@@ -92,14 +107,6 @@ def _children(column: Column, sequence: Any) -> list[Any]:
         # Encoding a JPEG again would lose quality. LeRobot's TIFFs are nothing that TFDS reads.
         return [codecs.decode(column.spec, data) if codecs.is_tiff(data) else data for data in sequence.all_encoded()]
     return list(sequence)
-
-
-def _is_stored_image(column: Column, item: Any) -> bool:
-    if not (isinstance(column.spec, ImageSpec) and isinstance(item, bytes)):
-        return False
-    if item and not codecs.is_image(item):
-        raise DataError(f"expected pixels or the bytes of a JPEG or PNG, found {item!r:.40}")
-    return True
 
 
 def _body(column: Column, items: list[Any]) -> bytes:

@@ -7,32 +7,37 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Literal
 
 from rlds_bridge.core.episode import Episode
 from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.frames import is_images
-from rlds_bridge.core.schema import Schema
+from rlds_bridge.core.schema import Schema, TensorSpec
 from rlds_bridge.core.spec_inference import infer_spec
 from rlds_bridge.core.text import snake_case
 from rlds_bridge.core.tree import map_leaves
 from rlds_bridge.formats.rlds import features, tfrecord
 from rlds_bridge.formats.rlds.columns import Column, columns
+from rlds_bridge.formats.rlds.given_episodes import GivenEpisode, as_episode
 from rlds_bridge.formats.rlds.reader import GROWING_TEMPLATE, INFO_NAME, VERSION, describe, shard_name
-from rlds_bridge.formats.rlds.recording_info import RecordingInfo, write_recording_info
+from rlds_bridge.formats.rlds.recording_info import RECORDING_INFO_NAME, RecordingInfo, write_recording_info
 from rlds_bridge.formats.rlds.serialize import serialize, unreadable
+from rlds_bridge.formats.vocabulary import FLAGS
 from rlds_bridge.storage.files import PathLike, local_path
 from rlds_bridge.storage.writing import write_json
 
 
 def write_rlds(
     path: PathLike,
-    episodes: Iterable[Episode] | Mapping[str, Iterable[Episode]],
+    episodes: Iterable[GivenEpisode] | Mapping[str, Iterable[GivenEpisode]],
     *,
     name: str,
     schema: Schema | None = None,
     version: str = "1.0.0",
     shard_bytes: int = 256 << 20,
+    rate: float | None = None,
+    image_format: Literal["jpeg", "png"] = "png",
+    add_flags: bool = False,
 ) -> Path:
     """Write `episodes` as the split "train", or a dict of splits, into the new or empty folder `path`.
 
@@ -43,24 +48,34 @@ def write_rlds(
 
     Args:
         path: A local folder.
-        episodes: The episodes, or a dict of them by split. They are read once, one at a time.
+        episodes: The episodes, or a dict of them by split. They are read once, one at a time. Each is an
+            `Episode`, or a list with a dict for each step.
         name: The dataset's name, under which TFDS finds it.
         schema: How each value is stored.
         version: Three numbers, as TFDS has them.
         shard_bytes: The size at which the next shard is begun.
+        rate: Steps per second, which the loaders and `convert` then know.
+        image_format: How colour images that are given as pixels are stored, without `schema`.
+        add_flags: Add `is_first`, `is_last` and `is_terminal` where the steps lack them. The last is false throughout.
 
     Returns:
         The folder.
     """
     folder = local_path(path)
     check_identity(name, version)
+    if image_format not in ("jpeg", "png"):
+        raise ConfigError(f"image_format is 'jpeg' or 'png'; found {image_format!r}.")
+    if rate is not None and not 0 < rate < 1e9:
+        raise ConfigError(f"The rate is in steps per second, above 0; found {rate!r}.")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise ConfigError(f"{folder} is not empty, and nothing is overwritten. Remove it, or choose another folder.")
     given = episodes if isinstance(episodes, Mapping) else {"train": episodes}
-    splits = {split: iter(part) for split, part in given.items()}
+    splits = {split: _episodes(part, split, add_flags) for split, part in given.items()}
     for split in splits:
         check_split(split)
-    schema = schema or getattr(next(iter(given.values()), None), "schema", None) or _infer_schema(splits)
+    schema = schema or getattr(next(iter(given.values()), None), "schema", None) or _infer_schema(splits, image_format)
+    if add_flags:
+        schema = Schema(dict.fromkeys(FLAGS, TensorSpec((), "bool")) | dict(schema.steps), schema.metadata)
     layout = writable_columns(schema)
     features.schema_to_json(schema)  # refuses what is no spec, before anything is written
     folder.mkdir(parents=True, exist_ok=True)
@@ -69,9 +84,10 @@ def write_rlds(
             for split, part in splits.items():
                 for chunks in _records(part, layout, split):
                     writer.add(chunks, split)
-            writer.finish(schema, version)
+            writer.finish(schema, version, RecordingInfo(float(rate), is_recording=False) if rate else None)
     except BaseException:
-        for file in [folder / INFO_NAME, folder / features.FILE_NAME, *folder.glob(f"{name}-*.tfrecord-*")]:
+        described = [folder / name for name in (INFO_NAME, features.FILE_NAME, RECORDING_INFO_NAME)]
+        for file in [*described, *folder.glob(f"{name}-*.tfrecord-*")]:
             file.unlink(missing_ok=True)
         raise
     return folder
@@ -169,7 +185,15 @@ def writable_columns(schema: Schema) -> list[Column]:
     return layout
 
 
-def _infer_schema(splits: dict[str, Iterator[Episode]]) -> Schema:
+def _episodes(given: Iterable[GivenEpisode], split: str, add_flags: bool) -> Iterator[Episode]:
+    for number, episode in enumerate(given):
+        try:
+            yield as_episode(episode, add_flags)
+        except DataError as error:
+            raise error.at(f"Episode {number} of {split!r} cannot be written") from None
+
+
+def _infer_schema(splits: dict[str, Iterator[Episode]], image_format: str) -> Schema:
     """The schema of the first episode, which is put back in `splits`."""
 
     def first_step(leaf: Any) -> Any:
@@ -180,7 +204,7 @@ def _infer_schema(splits: dict[str, Iterator[Episode]]) -> Schema:
             splits[split] = itertools.chain([first], episodes)
             if not len(first):
                 raise ConfigError("The first episode has no steps to infer a schema from. Pass schema=.")
-            steps = infer_spec(map_leaves(first_step, first.steps), "steps")
+            steps = infer_spec(map_leaves(first_step, first.steps), "steps", lossy=image_format == "jpeg")
             return Schema(steps, infer_spec(first.metadata, "metadata"))
     raise DataError("There is no episode to infer a schema from. Pass schema=.")
 

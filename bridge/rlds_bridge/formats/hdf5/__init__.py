@@ -1,0 +1,1 @@
+"""HDF5 files of demonstrations, which are only read."""
