@@ -58,7 +58,8 @@ def main() -> None:
             action = direction(keys)
             if action.any():
                 time_step = env.step(action)
-                if time_step.last():
+                if time_step.last():  # the target is reached
+                    env.logger.end_episode(success=True)
                     time_step = env.reset()
             if options.scripted is None:
                 to_go = time_step.observation["target"] - time_step.observation["position"]

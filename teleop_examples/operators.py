@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import os
+import re
 import select
 import sys
 import termios
@@ -16,7 +17,9 @@ from rlds_logger import EpisodeLogger
 
 HELP = "arrows move   R reset   S success   D discard   U undo   Q quit"
 MOVES = {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1)}
-_ARROWS = {"\x1b[D": "left", "\x1b[C": "right", "\x1b[A": "up", "\x1b[B": "down"}
+_ARROWS = {"D": "left", "C": "right", "A": "up", "B": "down"}
+# A special key is a whole escape sequence, whose letters must never be taken for commands.
+_KEY = re.compile(r"\x1b(?:\[\[.|[\[O][0-9;]*(?P<final>.)?|.)?|(?P<letter>.)", re.DOTALL)
 
 
 def parse_options(description: str | None) -> argparse.Namespace:
@@ -91,11 +94,9 @@ def _read_keys() -> list[str]:
         return []
     text = os.read(sys.stdin.fileno(), 1024).decode(errors="ignore") or "q"
     keys = []
-    while text:
-        if text[:3] in _ARROWS:
-            keys.append(_ARROWS[text[:3]])
-            text = text[3:]
-        else:
-            keys.append(text[0].lower())
-            text = text[1:]
+    for match in _KEY.finditer(text):
+        if match["final"] in _ARROWS:  # with Shift or Ctrl too
+            keys.append(_ARROWS[match["final"]])
+        elif match["letter"]:
+            keys.append(match["letter"].lower())
     return keys

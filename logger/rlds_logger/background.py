@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from rlds_bridge.core.cpus import usable_cores
 from rlds_bridge.core.text import warn
+from rlds_bridge.formats.rlds.serialize import EncodedFeature
 from rlds_logger import assembly, journal
 from rlds_logger.errors import RecordingError
 from rlds_logger.journal import JournalFile, RecordType
@@ -100,6 +101,12 @@ class BackgroundWriter:
         self._receipts.append(receipt)
         return receipt
 
+    def amend(self, features: Sequence[EncodedFeature]) -> None:
+        """Change the metadata of the episode that was saved last, and wait for that."""
+        receipt = Receipt()
+        self._inbox.append(WriteRequest(None, Command.AMEND, receipt, features))
+        self.wait(receipt)
+
     def wait(self, receipt: Receipt) -> None:
         """Block until a request is done, and raise if anything has failed."""
         self._wake_writer.put(None)
@@ -165,7 +172,7 @@ class BackgroundWriter:
                 healthy = False
             if healthy:
                 healthy = self._attempt(self._write, request)
-            if request.command in (Command.UNDO, Command.FLUSH, Command.CLOSE):
+            if request.command in (Command.UNDO, Command.AMEND, Command.FLUSH, Command.CLOSE):
                 self._to_publish.put(request)
             else:
                 request.receipt.done.set()
@@ -256,6 +263,8 @@ class BackgroundWriter:
                 own_shards -= 1
                 # After any failure, the last shard may not be the episode that was meant.
                 healthy = self._failure is None and self._attempt(self._store.undo_last_shard, self._split)
+            if item.command is Command.AMEND and own_shards and self._failure is None:
+                healthy = self._attempt(self._store.amend_last_shard, self._split, item.amendment)
             item.receipt.done.set()
 
     def _stop(self) -> None:

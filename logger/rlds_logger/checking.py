@@ -6,13 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rlds_bridge.core import limits
 from rlds_bridge.core.errors import DataError, choices
-from rlds_bridge.core.schema import ImageSpec, Schema, SequenceSpec, Spec
-from rlds_bridge.core.spec_inference import conform
+from rlds_bridge.core.missing_frames import placeholder
+from rlds_bridge.core.schema import ImageSpec, Schema, SequenceSpec, Spec, TensorSpec
 from rlds_bridge.formats.rlds.columns import Column, columns
-from rlds_bridge.formats.rlds.serialize import EncodedFeature, encode_features
+from rlds_bridge.formats.rlds.serialize import EncodedFeature, encode_features, storable
+from rlds_logger.images import ImageEncoder, ImageOptions, whole_image
 from rlds_logger.specs import tuple_as_dict
 
+_MOST_BYTES = limits.TENSOR_BYTES // 2  # two steps must fit in one record
 _MAX_FREE_BUFFERS = 8  # per key; more are in use only while the loop outruns the encoders
 
 
@@ -25,12 +28,17 @@ class CheckedValue(NamedTuple):
     """Takes the place of `content` for a sequence, which is checked by encoding it."""
     free_buffers: list[NDArray[Any]] | None = None
     """The list in a `BufferPool` that `content` was borrowed from, if it was."""
+    encode_image: ImageEncoder | None = None
+    """Set if `content` is pixels."""
+    is_missing: bool = False
+    """Whether it stands for a frame that the camera did not give."""
 
     def encode(self) -> list[EncodedFeature]:
         """The tf.Example features that hold the value."""
         if self.encoded:
             return self.encoded
-        return list(encode_features(self.column, [self.content] if self.column.in_steps else self.content))
+        content = self.encode_image(self.content) if self.encode_image else self.content
+        return list(encode_features(self.column, [content] if self.column.in_steps else content))
 
     def release(self) -> None:
         """Give a borrowed buffer back to its pool. The value must not be encoded or released after that."""
@@ -46,21 +54,24 @@ class BufferPool:
 
     def copy(self, value: CheckedValue) -> CheckedValue:
         """A copy that the caller's later changes do not reach. Release it once it is encoded."""
-        if value.encoded:
+        if value.encoded or isinstance(value.content, bytes):
             return value
         free_buffers = self._free_by_key.setdefault(value.column.key, [])
         buffer = free_buffers.pop() if free_buffers else None
         if buffer is None or buffer.shape != value.content.shape:
             buffer = np.empty(value.content.shape, value.content.dtype)
         buffer[...] = value.content
-        return CheckedValue(value.column, buffer, free_buffers=free_buffers)
+        return value._replace(content=buffer, free_buffers=free_buffers)
 
 
 class ValueChecker:
     """Checks nested values against the parts of one schema, and flattens them to leaves."""
 
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, images: ImageOptions) -> None:
         self._columns = {column.key: column for column in columns(schema)}
+        specs = {key: own.spec for key, own in self._columns.items() if isinstance(own.spec, ImageSpec)}
+        bgr = images.bgr_keys([key for key, spec in specs.items() if spec.shape[2] in (3, 4)])
+        self._encoders = {key: ImageEncoder(spec, images.jpeg_quality, key in bgr) for key, spec in specs.items()}
 
     def check(self, spec: Spec, value: Any, key: str) -> Iterator[CheckedValue]:
         """The leaves of `value`, or `DataError`. `key` is the path of `spec`, such as "steps/observation"."""
@@ -69,7 +80,7 @@ class ValueChecker:
             spec = spec.item
         if not isinstance(spec, Mapping):
             try:
-                yield _check_leaf(self._columns[key], value)
+                yield _check_leaf(self._columns[key], value, self._encoders.get(key))
             except DataError as error:
                 raise DataError(f"{name!r}: {error}.") from None
             return
@@ -104,12 +115,33 @@ def blank_value(column: Column) -> CheckedValue:
     return CheckedValue(column, item)
 
 
-def _check_leaf(column: Column, value: Any) -> CheckedValue:
+def _check_leaf(column: Column, value: Any, encoder: ImageEncoder | None) -> CheckedValue:
     if isinstance(value, Mapping):
         raise DataError(f"expected an array of shape {column.spec.shape}, found a dict")
     if _sequence_lengths(column):
         return CheckedValue(column, content=None, encoded=CheckedValue(column, value).encode())
-    return CheckedValue(column, conform(column.spec, value))
+    if value is None and is_camera(column.spec):
+        return _missing_frame(column)
+    is_empty = isinstance(value, bytes | bytearray) and not value
+    checked: Any = b"" if is_empty and encoder else storable(column.spec, value)
+    if encoder and isinstance(checked, bytes):
+        whole = checked and whole_image(encoder.spec, checked)
+        return CheckedValue(column, whole) if whole else _missing_frame(column)
+    if checked.nbytes > _MOST_BYTES:
+        raise DataError(f"it takes {checked.nbytes} bytes, past the limit of {_MOST_BYTES} for one step's value")
+    return CheckedValue(column, checked, encode_image=encoder)
+
+
+def is_camera(spec: object) -> bool:
+    """Whether a spec is of an image, or of a depth map without a channel axis."""
+    return isinstance(spec, ImageSpec) or (
+        isinstance(spec, TensorSpec) and spec.encoding == "zlib" and len(spec.shape) == 2
+    )
+
+
+def _missing_frame(column: Column) -> CheckedValue:
+    content = placeholder(column.spec) if isinstance(column.spec, ImageSpec) else blank_value(column).content
+    return CheckedValue(column, content, is_missing=True)
 
 
 def _sequence_lengths(column: Column) -> tuple[int | None, ...]:

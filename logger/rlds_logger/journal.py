@@ -7,7 +7,6 @@ A row holds an observation with the action, reward and discount that led to it; 
 import array
 import enum
 import json
-import os
 import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -20,7 +19,7 @@ from rlds_bridge.formats.rlds import tfrecord
 from rlds_bridge.formats.rlds.example import Kind
 from rlds_bridge.formats.rlds.features import schema_from_json, schema_to_json
 from rlds_bridge.formats.rlds.serialize import EncodedFeature
-from rlds_bridge.storage.writing import sync_folder, write_all
+from rlds_bridge.storage.writing import sync_descriptor, sync_folder, write_all
 
 VERSION = 1
 _FEATURE_HEAD = struct.Struct("<BHQ")  # the feature's kind, the size of its key, the size of its values
@@ -48,9 +47,13 @@ class JournalHeader(NamedTuple):
     split: str
     rate: float | None
     schema: Schema
+    robot: dict[str, Any] | None = None
+    """Fields of recording.json, as `RobotDescription.fields` gives them."""
 
     def encode(self) -> bytes:
         content = {"version": VERSION, **self._asdict(), "schema": schema_to_json(self.schema)}
+        if not self.robot:
+            del content["robot"]
         return _frame([RecordType.HEADER.value, json.dumps(content).encode()])
 
 
@@ -91,7 +94,7 @@ class JournalFile:
         """Make what was appended, and the file's creation or deletion, safe from a power cut."""
         size = self.size
         if size > self._synced_size:
-            os.fsync(self._file.fileno())
+            sync_descriptor(self._file.fileno())
             self._synced_size = max(size, self._synced_size)
         if self._folder_needs_sync:
             self._folder_needs_sync = False

@@ -7,6 +7,7 @@ from rlds_bridge.core.errors import DataError, choices
 from rlds_bridge.core.language import LANGUAGE_KEYS
 from rlds_bridge.core.schema import Schema, Spec, TensorSpec
 from rlds_logger.checking import CheckedValue, ValueChecker
+from rlds_logger.images import ImageOptions
 from rlds_logger.steps import Observation
 
 FLAG_KEYS = ("is_first", "is_last", "is_terminal")
@@ -29,9 +30,9 @@ class _EpisodeField(NamedTuple):
 class RecordingLayout:
     """A schema as the logger's calls see it. Each `check_` method gives the leaves to store, or raises `DataError`."""
 
-    def __init__(self, schema: Schema, *, envlogger_schema: bool) -> None:
+    def __init__(self, schema: Schema, images: ImageOptions, *, envlogger_schema: bool) -> None:
         self.schema = schema
-        self._checker = ValueChecker(schema)
+        self._checker = ValueChecker(schema, images)
         self._language_key = next((key for key in LANGUAGE_KEYS if _is_text(schema.steps.get(key))), None)
         self._has_timestamp = not envlogger_schema and schema.steps.get("timestamp") == TIMESTAMP_SPEC
         self._step_metadata_keys = [key for key in schema.steps if key not in RLDS_STEP_KEYS]
@@ -93,7 +94,8 @@ def _is_text(spec: Spec | None) -> bool:
 
 
 def _unknown_key_error(level: str, key: str, known: list[str]) -> DataError:
-    return DataError(
-        f"The {level} metadata {key!r} is not in the schema. {choices(key, known)} "
-        "A new key must be declared, or given by the first step of a new folder."
-    )
+    advice = {
+        "step": "A new key must be declared, or given by the first step of a new folder, or added by `edit --add`.",
+        "episode": "A new key must be declared in episode_metadata_spec, or given by this logger's first step.",
+    }
+    return DataError(f"The {level} metadata {key!r} is not in the schema. {choices(key, known)} {advice[level]}")

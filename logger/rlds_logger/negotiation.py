@@ -4,13 +4,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.language import LANGUAGE_KEYS
 from rlds_bridge.core.schema import ImageSpec, LeafSpec, Schema, Shape, Spec, TensorSpec, TextSpec
 from rlds_bridge.core.spec_inference import infer_spec
 from rlds_bridge.formats.rlds.columns import columns
 from rlds_bridge.formats.rlds.writer import writable_columns
+from rlds_logger.checking import is_camera
 from rlds_logger.episode import OpenEpisode
+from rlds_logger.images import ImageOptions
 from rlds_logger.layout import FLAG_KEYS, METADATA_GROUP, RLDS_STEP_KEYS, TIMESTAMP_SPEC, RecordingLayout
 from rlds_logger.specs import DeclaredSpecs
 from rlds_logger.steps import Observation, Transition
@@ -22,12 +26,13 @@ _STANDARD_SPECS = {"reward": TensorSpec(), "discount": TensorSpec(), **dict.from
 class SchemaNegotiator:
     """Finds the layout of one logger, and checks its calls until the first accepted step has fixed that.
 
-    `stored` is the schema of the dataset in `folder`, if there is one. It always wins: specs or values that
-    disagree with it raise `DataError` with the difference.
+    `stored` is the schema of the dataset in `folder`, if there is one. It can gain a key of the episodes' metadata.
+    Any other spec or value that disagrees with it raises `DataError` with the difference.
     """
 
-    def __init__(self, declared: DeclaredSpecs, stored: Schema | None, folder: Path) -> None:
+    def __init__(self, declared: DeclaredSpecs, images: ImageOptions, stored: Schema | None, folder: Path) -> None:
         self._declared = declared
+        self._images = images
         self._stored_layout = self._layout_of(stored) if stored else None
         self._folder = folder
         self.layout: RecordingLayout | None = None
@@ -62,7 +67,8 @@ class SchemaNegotiator:
 
     def accepts_episode_metadata(self, key: str) -> bool:
         layout = self.layout or self._stored_layout
-        return layout is None or layout.has_episode_metadata(key)
+        is_declared = self.layout is None and key in self._declared.episode_metadata
+        return layout is None or layout.has_episode_metadata(key) or is_declared
 
     def _negotiate(
         self,
@@ -73,17 +79,50 @@ class SchemaNegotiator:
         ignore: tuple[str, ...] = (),
     ) -> RecordingLayout:
         """The layout that these first values give. Keys that start with one of `ignore` may differ from the folder."""
+        stored_observation = self._stored_layout and self._stored_layout.schema.steps.get("observation")
+        if self._declared.observation is None:
+            observation = _with_frames(observation, stored_observation, "observation")
         schema = _new_schema(self._declared, observation, action, step_metadata, episode_metadata)
         if self._stored_layout is None:
             writable_columns(schema)  # raises if TFDS could not read it back
             return self._layout_of(schema)
-        if differences := _differences(self._stored_layout.schema, schema, self._declared, ignore):
+        stored = _with_new_metadata(self._stored_layout.schema, schema)
+        if differences := _differences(stored, schema, self._declared, ignore):
             lines = "".join(f"\n  {line}" for line in differences)
             raise DataError(f"{self._folder} has a different schema:{lines}\nRecord into another folder, or match it.")
-        return self._stored_layout
+        return self._stored_layout if stored is self._stored_layout.schema else self._layout_of(stored)
 
     def _layout_of(self, schema: Schema) -> RecordingLayout:
-        return RecordingLayout(schema, envlogger_schema=self._declared.envlogger_schema)
+        return RecordingLayout(schema, self._images, envlogger_schema=self._declared.envlogger_schema)
+
+
+def _with_frames(value: Any, stored: Any, key: str) -> Any:
+    """An observation with something of the folder's size in place of each missing frame."""
+    if isinstance(value, Mapping):
+        specs = stored if isinstance(stored, Mapping) else {}
+        return {name: _with_frames(child, specs.get(name), f"{key}/{name}") for name, child in value.items()}
+    if value is not None:
+        return value
+    if not is_camera(stored):
+        raise DataError(
+            f"{key!r} is None. That stands for a missing frame only once the camera's size is known: "
+            "wait for its first frame, or declare it in observation_spec."
+        )
+    return np.zeros([size or 1 for size in stored.shape], stored.dtype)
+
+
+def _with_new_metadata(stored: Schema, wanted: Schema) -> Schema:
+    """The folder's schema with the single numbers and texts that `wanted` adds, which its episodes so far may lack."""
+    group = stored.metadata.get(METADATA_GROUP)
+    if not isinstance(group, Mapping):
+        return stored
+    known = {*group, *stored.metadata, "success", "recovered"}
+    added = {
+        key: TensorSpec((), "float32" if spec.dtype == "float64" else spec.dtype, optional=True)
+        for key, spec in wanted.metadata.get(METADATA_GROUP, {}).items()
+        if key not in known and isinstance(spec, TensorSpec) and not spec.shape
+    }
+    return Schema(stored.steps, {**stored.metadata, METADATA_GROUP: {**group, **added}}) if added else stored
 
 
 def _new_schema(
@@ -139,8 +178,10 @@ def _is_compatible(key: str, old: LeafSpec | None, new: LeafSpec | None, declare
     if old is None:
         return False
     wants_lossless = declared.image_format == "png" and not declared.envlogger_schema
-    if wants_lossless and isinstance(old, ImageSpec) and old.format == "jpeg":
+    if wants_lossless and isinstance(old, ImageSpec) and old.format == "jpeg" and getattr(new, "format", "") != "jpeg":
         return False
+    if old == TextSpec() and isinstance(new, ImageSpec) and declared.observation is None:
+        return True  # the first release took a JPEG's bytes for text
     root = "/".join(key.split("/")[:2])
     declared_roots = {"steps/observation": declared.observation, "steps/action": declared.action}
     is_required = root in declared_roots or declared.envlogger_schema

@@ -15,7 +15,7 @@ from rlds_bridge.storage.files import PathLike
 from rlds_bridge.storage.writing import copy_file, sync_folder
 from rlds_logger.errors import RecordingError
 from rlds_logger.recovery import dataset_folder, recover_store
-from rlds_logger.store import RecordingStore, remove_durably
+from rlds_logger.store import RecordingStore, check_room, remove_durably
 
 DEFAULT_NAME = "recording"
 
@@ -58,6 +58,7 @@ def _prepare(store: RecordingStore, name: str | None, split: str, rate: float | 
         raise ConfigError(
             f"The shard names of {store.path} state their total, so none can be added. Record into another folder."
         )
+    check_room(store.path, len(store.shard_lengths(split)))
     stored_rate = store.recording_info.rate
     if rate is not None and stored_rate is not None and rate != stored_rate:
         raise ConfigError(

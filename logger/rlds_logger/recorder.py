@@ -3,23 +3,29 @@
 import functools
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from rlds_bridge.core.codecs import JPEG_QUALITY
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.spec_inference import snapshot
+from rlds_bridge.core.text import warn
 from rlds_bridge.storage.files import PathLike
 from rlds_logger import shutdown
 from rlds_logger.background import BackgroundWriter
 from rlds_logger.checking import BufferPool
 from rlds_logger.episode import EpisodeUpdate, OpenEpisode
+from rlds_logger.images import ImageOptions
 from rlds_logger.journal import JournalHeader, RecordType
 from rlds_logger.layout import RecordingLayout
 from rlds_logger.negotiation import SchemaNegotiator
 from rlds_logger.opening import DEFAULT_NAME, open_store
+from rlds_logger.pace import PaceWatch
+from rlds_logger.robot import RobotDescription
 from rlds_logger.specs import declare_specs
 from rlds_logger.steps import Observation, Transition, as_number
+from rlds_logger.store import check_room
 from rlds_logger.write_requests import Command, PendingRecord
 
 
@@ -35,7 +41,13 @@ class EpisodeLogger:
         name: The dataset's name. By default the folder's existing one, or "recording".
         rate: The intended steps per second, kept for conversion. Real capture times are stored anyway.
         instruction: The language instruction, until `reset` or `step` gives another.
-        image_format: "jpeg" (quality 95, the default) or "png" for colour images. Depth is always lossless.
+        image_format: "jpeg" (the default) or "png" for colour images. Depth is always lossless.
+        jpeg_quality: From 1 to 100. Frames that come as JPEG bytes are stored as they are.
+        bgr: Whether colour pixels come as BGR, as from OpenCV, or the cameras whose do. They are stored as RGB.
+        robot: The robot's type, such as "so101_follower".
+        names: By key, such as "action" or "joints", the names of its dimensions.
+        action_keys: The keys that make up the action, in order. By default all of it, by name.
+        state_keys: The keys of the observation that make up the state, in order. By default all vectors, by name.
         observation_spec: A Gymnasium space, dm_env spec, TFDS feature, dtype or `rlds_bridge` spec, or a dict
             of them. What is not declared is inferred from the first step.
         action_spec: The same for the action.
@@ -57,6 +69,12 @@ class EpisodeLogger:
         rate: float | None = None,
         instruction: str = "",
         image_format: Literal["jpeg", "png"] | None = None,
+        jpeg_quality: int = JPEG_QUALITY,
+        bgr: bool | Collection[str] = False,
+        robot: str | None = None,
+        names: Mapping[str, Sequence[str]] | None = None,
+        action_keys: Sequence[str] = (),
+        state_keys: Sequence[str] = (),
         observation_spec: Any = None,
         action_spec: Any = None,
         step_metadata_spec: Mapping[str, Any] | None = None,
@@ -69,9 +87,15 @@ class EpisodeLogger:
         declared = declare_specs(
             observation_spec, action_spec, step_metadata_spec, episode_metadata_spec, image_format, envlogger_schema
         )
+        images = ImageOptions(jpeg_quality, bgr)
         store = open_store(log_dir, name, version, split, rate, move_other_dataset=move_other_dataset)
         try:
-            self._negotiator = SchemaNegotiator(declared, store.schema, store.path)
+            self._negotiator = SchemaNegotiator(declared, images, store.schema, store.path)
+            self._robot = RobotDescription(
+                robot, names or {}, action_keys, state_keys, store.recording_info, store.path
+            )
+            if store.schema:
+                self._robot.fields(store.schema)
         except BaseException:
             store.close()
             raise
@@ -80,7 +104,13 @@ class EpisodeLogger:
         self._make_header = functools.partial(JournalHeader, name, version, split, float(rate) if rate else None)
         self._header = b""
         self._earlier_episodes = sum(store.shard_lengths(split))
+        self._earlier_shards = len(store.shard_lengths(split))
         self._finished_episodes = 0
+        self._has_just_saved = False
+        """Whether an episode was saved, and none has been begun, discarded or undone since."""
+        self._ended_by_step = False
+        self._pace = PaceWatch(rate)
+        self._missed_cameras: set[str] = set()
         self._instruction = instruction
         self._episode: OpenEpisode | None = None
         self._buffers = BufferPool()
@@ -117,6 +147,7 @@ class EpisodeLogger:
 
         Args:
             observation: An array, list, scalar, text, torch tensor or nested dict of them. It is copied.
+                A camera may also be the bytes of a JPEG or a PNG, or None if it gave no frame.
             instruction: The language instruction from this observation on.
             metadata: Values to store in this observation's step. A key that is left out keeps its last value in
                 the episode, and starts as zero or empty.
@@ -129,8 +160,11 @@ class EpisodeLogger:
             self._negotiator.check_start(first, episode_metadata or {})
             episode = OpenEpisode(first._replace(value=snapshot(observation)), snapshot(episode_metadata or {}))
             self._save_episode()
+            check_room(self._path, self._earlier_shards + self._finished_episodes)
             self._episode = episode
+            self._has_just_saved = False
             self._instruction = first.instruction or ""
+            self._warn_of_pace(first, 0)
 
     def step(
         self,
@@ -181,14 +215,22 @@ class EpisodeLogger:
             self._check_usable()
             layout = self._negotiator.layout_for_step(episode, transition)
             update = episode.prepare_step(layout, transition, self._buffers)
-            # Everything is checked: from here on the step is accepted.
             self._fix_schema(layout)
+            # Everything is checked: from here on the step is accepted.
             self._instruction = observed.instruction or ""
             self._submit_step(episode, update, save=update.ended and not keep_open)
+            self._warn_of_missing_frames(update)
+            self._warn_of_pace(observed, update.steps)
 
     def set_episode_metadata(self, **values: Any) -> None:
-        """Set metadata of the open episode, such as `success=True`. Raises `ConfigError` if none is open."""
+        """Set metadata, such as `success=True`, of the open episode or else of the one that has just ended.
+
+        Raises `ConfigError` if there is neither.
+        """
         with self._lock:
+            if self._episode is None and self._has_just_saved:
+                self.set_last_episode_metadata(**values)
+                return
             episode = self._open_episode()
             layout = self._negotiator.layout
             if layout and episode.steps:
@@ -199,24 +241,49 @@ class EpisodeLogger:
                 self._negotiator.check_start(episode.first_observation, {**episode.first_episode_metadata, **values})
                 episode.first_episode_metadata.update(snapshot(values))
 
+    def set_last_episode_metadata(self, **values: Any) -> None:
+        """Set metadata of the episode that this logger finished last, even if another is open, and wait for that.
+
+        Raises `ConfigError` if there is none.
+        """
+        with self._lock:
+            self._check_usable()
+            if self._episode and self._episode.ended:
+                self.set_episode_metadata(**values)
+                return
+            layout = self._negotiator.layout
+            if layout is None or not self._finished_episodes:
+                raise ConfigError("This logger has finished no episode. Label earlier ones with `rlds-bridge edit`.")
+            leaves = [leaf for own in layout.check_episode_metadata(values).values() for leaf in own]
+            self._writer.amend([feature for leaf in leaves for feature in leaf.encode()])
+
     def end_episode(self, *, terminated: bool = False, **metadata: Any) -> None:
         """Save the open episode, if there is one and it has a step. Returns once it is safe from a kill.
 
         Args:
             terminated: Mark its last observation as terminal.
-            **metadata: Last episode metadata, such as `success=True`.
+            **metadata: Last episode metadata, such as `success=True`. If a step has just ended the episode,
+                it is set all the same.
         """
         with self._lock:
             self._check_usable()
-            if metadata and self._episode:
+            # A second call, as in a `finally` block, must not overrule the first.
+            if metadata and (self._episode or (self._has_just_saved and self._ended_by_step)):
                 self.set_episode_metadata(**metadata)
+            elif metadata:
+                warn(
+                    f"No episode is open, and no step has just ended one, so none gets {', '.join(metadata)}.",
+                    stacklevel=2,
+                )
             self._save_episode(terminated=terminated)
+            self._ended_by_step = False
 
     def discard(self) -> None:
         """Drop the open episode, if there is one. Nothing of it stays on disk."""
         with self._lock:
             self._check_usable()
             receipt = self._writer.submit(Command.DISCARD)
+            self._has_just_saved = False
             self._episode = None
             self._writer.wait(receipt)
 
@@ -227,6 +294,7 @@ class EpisodeLogger:
             if not self._finished_episodes:
                 return False
             self._finished_episodes -= 1
+            self._has_just_saved = False
             self._writer.wait(self._writer.submit(Command.UNDO))
             return True
 
@@ -280,7 +348,7 @@ class EpisodeLogger:
 
     def _fix_schema(self, layout: RecordingLayout) -> None:
         if self._negotiator.layout is None:
-            self._header = self._make_header(layout.schema).encode()
+            self._header = self._make_header(layout.schema, self._robot.fields(layout.schema)).encode()
             self._negotiator.layout = layout
 
     def _submit_step(self, episode: OpenEpisode, update: EpisodeUpdate, *, save: bool) -> None:
@@ -291,6 +359,8 @@ class EpisodeLogger:
         if save:
             self._episode = None
             self._finished_episodes += 1
+            self._has_just_saved = True
+            self._ended_by_step = True
         if update.ended:
             self._writer.wait(receipt)  # once the ending is in the journal, no kill can lose the episode
 
@@ -299,8 +369,20 @@ class EpisodeLogger:
         self._episode = None
         if episode and episode.steps:
             self._finished_episodes += 1
+            self._has_just_saved = True
             records = [PendingRecord(RecordType.TERMINATED)] if terminated else []
             self._writer.wait(self._writer.submit(Command.SAVE, records))
+
+    def _warn_of_pace(self, observation: Observation, steps: int) -> None:
+        if warning := self._pace.observe(observation.timestamp, steps):
+            warn(warning, stacklevel=3)
+
+    def _warn_of_missing_frames(self, update: EpisodeUpdate) -> None:
+        for value in (value for record in update.records for value in record.values if value.is_missing):
+            if value.column.key not in self._missed_cameras:
+                self._missed_cameras.add(value.column.key)
+                key = value.column.key.removeprefix("steps/")
+                warn(f"{key} gave no whole frame. The step is kept, and that frame is marked as missing.", stacklevel=3)
 
     def _open_episode(self) -> OpenEpisode:
         self._check_usable(stacklevel=4)

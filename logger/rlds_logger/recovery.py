@@ -15,7 +15,7 @@ from rlds_bridge.formats.rlds.reader import INFO_NAME, newest_version
 from rlds_bridge.formats.rlds.record import Record
 from rlds_bridge.storage.files import PathLike, local_path
 from rlds_bridge.storage.pinned import PinnedFile
-from rlds_bridge.storage.writing import atomic_write, sync_folder
+from rlds_bridge.storage.writing import atomic_write, sync_descriptor, sync_folder
 from rlds_logger import journal
 from rlds_logger.store import WORKSPACE, Claim, RecordingStore, remove_durably
 
@@ -148,7 +148,7 @@ def _adopt_shard(store: RecordingStore, schema: Schema, split: str, path: Path, 
         remove_durably(path)
         return
     with path.open("rb") as file:
-        os.fsync(file.fileno())  # its writer never did
+        sync_descriptor(file.fileno())  # its writer never did
     os.rename(path, store.shard_path(store.name, split, len(store.shard_lengths(split))))
     sync_folder(store.path)
     store.list_shard(split, len(spans), payload_bytes)

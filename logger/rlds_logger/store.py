@@ -7,20 +7,22 @@ the claim tells `recovery` which step came last.
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlds_bridge.core.errors import ConfigError, DataError
-from rlds_bridge.core.schema import Schema
-from rlds_bridge.formats.rlds import features, tfrecord
-from rlds_bridge.formats.rlds.reader import GROWING_TEMPLATE, INFO_NAME, describe, open_reader, shard_name
+from rlds_bridge.core.schema import Schema, schema_leaves
+from rlds_bridge.formats.rlds import example, features, tfrecord
+from rlds_bridge.formats.rlds.reader import GROWING_TEMPLATE, INFO_NAME, MOST_SHARDS, describe, open_reader, shard_name
 from rlds_bridge.formats.rlds.recording_info import (
     RECORDING_INFO_NAME,
     RecordingInfo,
     read_recording_info,
     write_recording_info,
 )
+from rlds_bridge.formats.rlds.serialize import EncodedFeature
 from rlds_bridge.storage.files import read_json
 from rlds_bridge.storage.replacement import settle
 from rlds_bridge.storage.writer_lock import RECORDER_FOLDER
@@ -92,6 +94,7 @@ class RecordingStore:
     def reload(self) -> None:
         """Read the folder's metadata."""
         self._info: dict[str, Any] = {}  # dataset_info.json; empty while the folder has no dataset
+        self._lengths: dict[str, list[int]] = {}  # parsed once: with 50,000 shards the control loop would feel it
         self.schema: Schema | None = None
         self.recording_info = RecordingInfo()
         if (self.path / INFO_NAME).exists():
@@ -114,7 +117,9 @@ class RecordingStore:
 
     def shard_lengths(self, split: str) -> list[int]:
         """The number of episodes in each listed shard."""
-        return [int(count) for count in self._split_entry(split).get("shardLengths", [])]
+        if split not in self._lengths:
+            self._lengths[split] = [int(count) for count in self._split_entry(split).get("shardLengths", [])]
+        return self._lengths[split]
 
     def can_grow(self, split: str) -> bool:
         """Whether a shard can be added. It cannot if the shards' names state their total, as TFDS's do by default."""
@@ -143,11 +148,10 @@ class RecordingStore:
         os.rename(journal_path, claim_path)
         sync_folder(self.workspace)
         atomic_write(shard_path, shard.chunks(claim_path))
-        if not self.has_dataset:
+        if not self.has_dataset or header.schema != self.schema:
             write_json(self.path / features.FILE_NAME, features.schema_to_json(header.schema))
         partial = index.ending is None
-        recovered = [sum(lengths) + shard.record_count - 1] if partial else []
-        self._update_recording_info(header, recovered)
+        self._update_recording_info(header, shard.record_count, partial)
         info = self._info or describe(header.name, header.dataset_version, {})
         self._write_info(info, header.split, [*lengths, shard.record_count], shard.payload_bytes)
         self.schema = header.schema
@@ -163,6 +167,15 @@ class RecordingStore:
         claim = Claim("undo", number, self.shard_path(self.name, split, number).stat().st_size, split)
         atomic_write(self.workspace / claim.file_name, [self.name.encode()])
         self.finish_undo(claim)
+
+    def amend_last_shard(self, split: str, metadata: Sequence[EncodedFeature]) -> None:
+        """Replace the split's last shard, at once, by one with these features."""
+        lengths = self.shard_lengths(split)
+        path = self.shard_path(self.name, split, len(lengths) - 1)
+        size = path.stat().st_size
+        records = (example.with_features(tfrecord.read(path, span)[0], metadata) for span in tfrecord.spans(path))
+        atomic_write(path, (part for chunks in records for part in tfrecord.frame(sum(map(len, chunks)), chunks)))
+        self._write_info(self._info, split, lengths, path.stat().st_size - size)
 
     def finish_undo(self, claim: Claim) -> None:
         """Carry out an "undo" claim, from wherever an earlier attempt stopped."""
@@ -190,25 +203,31 @@ class RecordingStore:
         return copy_file(path, folder)
 
     def _check_fits(self, journal_path: Path, header: journal.JournalHeader) -> None:
-        if self.has_dataset and (header.schema != self.schema or header.name != self.name):
+        if self.has_dataset and (not _extends(header.schema, self.schema) or header.name != self.name):
             raise DataError(
                 f"{journal_path} holds an episode of {header.name!r} with another schema or name than {self.path} now "
                 f"has. Move it into the {WORKSPACE} folder of a new directory, and run `rlds-logger recover` there."
             )
         if not self.can_grow(header.split):
             raise ConfigError(f"{self.path} has a fixed number of shards, so {journal_path} cannot be added.")
+        check_room(self.path, len(self.shard_lengths(header.split)))
 
-    def _update_recording_info(self, header: journal.JournalHeader, newly_recovered: list[int]) -> None:
-        """Write the rate and the numbers of partial episodes to recording.json, unless it has them."""
+    def _update_recording_info(self, header: journal.JournalHeader, count: int, is_partial: bool) -> None:
+        """Write to recording.json, unless it has it, what is known of a journal that becomes `count` episodes."""
         listed = sum(self.shard_lengths(header.split))
-        recovered = dict(self.recording_info.recovered)
-        # A number past the listed episodes is that of one whose publishing was interrupted or undone.
-        recovered[header.split] = [number for number in recovered.get(header.split, []) if number < listed]
-        recovered[header.split] += newly_recovered
+        numbers = list(range(listed, listed + count))
+
+        def with_added(by_split: dict[str, list[int]], added: list[int]) -> dict[str, list[int]]:
+            # A number past the listed episodes is that of one whose publishing was interrupted or undone.
+            own = [number for number in by_split.get(header.split, []) if number < listed] + added
+            return {split: kept for split, kept in {**by_split, header.split: own}.items() if kept}
+
         updated = replace(
             self.recording_info,
             rate=header.rate or self.recording_info.rate,
-            recovered={split: numbers for split, numbers in recovered.items() if numbers},
+            recovered=with_added(self.recording_info.recovered, numbers[-1:] if is_partial else []),
+            parts=with_added(self.recording_info.parts or {}, numbers if count > 1 else []) or None,
+            **(header.robot or {}),
         )
         if updated != self.recording_info or not self.has_dataset or not (self.path / RECORDING_INFO_NAME).exists():
             write_recording_info(self.path, updated)
@@ -217,7 +236,8 @@ class RecordingStore:
     def _write_info(self, info: dict[str, Any], split: str, lengths: list[int], added_bytes: int) -> None:
         """Write `info` as dataset_info.json, with these shards in `split`. A split without shards is left out."""
         entry = dict(self._split_entry(split))
-        entry["shardLengths"] = [str(count) for count in lengths]
+        listed = entry.get("shardLengths", [])[: len(lengths)]  # a listed shard's length never changes
+        entry["shardLengths"] = listed + [str(count) for count in lengths[len(listed) :]]
         entry["numBytes"] = str(max(0, int(entry.get("numBytes", 0)) + added_bytes))
         entries = {other["name"]: other for other in info.get("splits", [])}
         entries[split] = entry
@@ -226,6 +246,7 @@ class RecordingStore:
         info = {**info, "splits": list(entries.values())}
         write_json(self.path / INFO_NAME, info, indent=None)  # indenting is slow enough to stall the control loop
         self._info = info
+        self._lengths[split] = lengths
 
     def _split_entry(self, split: str) -> dict[str, Any]:
         """The split's entry in dataset_info.json, or the one that it would start with."""
@@ -233,6 +254,25 @@ class RecordingStore:
             if entry["name"] == split:
                 return entry
         return {"name": split, "filepathTemplate": GROWING_TEMPLATE}
+
+
+def check_room(folder: Path, shards: int) -> None:
+    """Raise if a split with so many shards can take no more."""
+    if shards >= MOST_SHARDS:
+        raise ConfigError(
+            f"{folder} has {shards} shards, the most that TFDS can number. Record into another folder, or into the "
+            "result of `rlds-bridge merge`, which has fewer."
+        )
+
+
+def _extends(schema: Schema, stored: Schema | None) -> bool:
+    """Whether a schema is the stored one, but for keys that earlier episodes may lack."""
+    if stored is None or schema == stored:
+        return schema == stored
+    before = {leaf.key: leaf for leaf in schema_leaves(stored)}
+    after = {leaf.key: leaf for leaf in schema_leaves(schema)}
+    added = [after[key].spec for key in after.keys() - before.keys()]
+    return before.items() <= after.items() and all(getattr(spec, "optional", False) for spec in added)
 
 
 def remove_durably(path: Path) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from rlds_bridge.formats.rlds.serialize import EncodedFeature
 from rlds_logger import journal
 from rlds_logger.checking import CheckedValue
 
@@ -22,6 +23,8 @@ class Command(enum.Enum):
     """Delete the open journal."""
     UNDO = enum.auto()
     """Remove the shard that was saved last."""
+    AMEND = enum.auto()
+    """Give the shard that was saved last the metadata of the request's `amendment`."""
     FLUSH = enum.auto()
     """Publish every saved journal, and sync the open one."""
     CLOSE = enum.auto()
@@ -77,3 +80,4 @@ class WriteRequest(NamedTuple):
     payload: Payload | None
     command: Command
     receipt: Receipt
+    amendment: Sequence[EncodedFeature] = ()

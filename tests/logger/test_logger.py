@@ -17,6 +17,7 @@ from dm_env import specs
 
 import rlds_bridge as rb
 from rlds_bridge.core import codecs
+from rlds_bridge.formats.registry import open_reader
 from rlds_logger import EpisodeLogger, RecordingError, assembly
 from support.recording import files, observation, record, stored
 from support.tfds_oracle import F, assert_episode, read_with_tfds
@@ -314,7 +315,9 @@ def test_an_episode_near_the_size_limit_is_continued(tmp_path, monkeypatch):
         record(logger, 0, 30, terminated=True, episode_metadata={"success": True})
         logger.flush()
         episodes = read_with_tfds(tmp_path)
+        rb.merge([tmp_path, tmp_path], merged := tmp_path.with_name("parts"))
         assert logger.undo()
+    assert open_reader(merged).parts == {"train": list(range(2 * len(episodes)))}
     assert len(episodes) > 2 and not stored(tmp_path)
     assert [step["action"][1] for e in episodes for step in e["steps"][:-1]] == [t + 0.5 for t in range(30)]
     assert [e["steps"][-1]["is_terminal"] for e in episodes] == [False] * (len(episodes) - 1) + [True]

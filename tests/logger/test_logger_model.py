@@ -26,11 +26,13 @@ class Operator(RuleBasedStateMachine):
         self.folder = Path(tempfile.mkdtemp())
         self.logger = EpisodeLogger(self.folder)
         self.saved, self.earlier, self.open, self.takes = [], 0, None, 0
+        self.ended_by_step = False
 
     def finish(self, terminated=False):
         if self.open and self.open["outcomes"]:
             self.saved.append({**self.open, "terminated": terminated})
         self.open = None
+        self.ended_by_step = False
 
     @rule()
     def reset(self):
@@ -61,6 +63,7 @@ class Operator(RuleBasedStateMachine):
             )
         if terminated or truncated:
             self.finish(terminated)
+            self.ended_by_step = True
 
     @rule(starting=st.booleans())
     def bad_value(self, starting):
@@ -73,16 +76,20 @@ class Operator(RuleBasedStateMachine):
         self.logger.end_episode(terminated=terminated, success=success)
         if self.open:
             self.open["success"] = success
+        elif self.ended_by_step:
+            self.saved[-1]["success"] = success
         self.finish(terminated)
 
     @rule()
     def discard(self):
         self.logger.discard()
+        self.ended_by_step = False
         self.open = None
 
     @rule()
     def undo(self):
         assert self.logger.undo() == (len(self.saved) > self.earlier)
+        self.ended_by_step = False
         self.saved = self.saved[: max(self.earlier, len(self.saved) - 1)]
 
     @rule()

@@ -57,7 +57,7 @@ def test_keys_in_a_real_terminal(tmp_path):
         for keys, text in [(b"rrr\x1b[C", b"recording     0"), (b"S", b"start 1"), (b"\x1b[A", b"recording     1")]:
             os.write(keyboard, keys)
             shown(text)
-        os.write(keyboard, b"q")
+        os.write(keyboard, b"\x1b[1;2D\x1b[1;5D\x1bOD\x1bOSq")  # Shift+Left, Ctrl+Left, Left in another mode, and F4
         shown(b"2 episodes")
         assert process.wait(60) == 0
     assert successes(tmp_path) == [True, False]

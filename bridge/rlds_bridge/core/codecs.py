@@ -42,11 +42,11 @@ def decode(spec: LeafSpec, data: bytes) -> NDArray[Any]:
     return decode_image(data, spec.shape[2], deep=spec.dtype == "uint16")
 
 
-def encode(spec: LeafSpec, value: NDArray[Any]) -> bytes:
+def encode(spec: LeafSpec, value: NDArray[Any], jpeg_quality: int = JPEG_QUALITY) -> bytes:
     """The stored bytes of one image, or of one tensor of numbers. The inverse of `decode`."""
     value = np.ascontiguousarray(value)
     if isinstance(spec, ImageSpec):
-        return _encode_image(spec, value)
+        return _encode_image(spec, value, jpeg_quality)
     if spec.encoding == "zlib":
         return zlib.compress(value.tobytes(), 1)
     if spec.encoding == "bytes":
@@ -148,11 +148,11 @@ def _decode_deep_png(data: bytes, channels: int | None) -> NDArray[np.uint16]:
     return rows.reshape(frame.height, frame.width, stored)[..., :channels].astype(np.uint16)
 
 
-def _encode_image(spec: ImageSpec, pixels: NDArray[Any]) -> bytes:
+def _encode_image(spec: ImageSpec, pixels: NDArray[Any], jpeg_quality: int) -> bytes:
     if spec.format == "jpeg":
         if pixels.shape[2] == 1:
-            return simplejpeg.encode_jpeg(pixels, JPEG_QUALITY, "GRAY", "Gray")
-        return simplejpeg.encode_jpeg(pixels, JPEG_QUALITY, "RGB", "420")
+            return simplejpeg.encode_jpeg(pixels, jpeg_quality, "GRAY", "Gray")
+        return simplejpeg.encode_jpeg(pixels, jpeg_quality, "RGB", "420")
     if spec.dtype == "float32":
         pixels = pixels.view(np.uint8)
     if spec.dtype == "uint16" and pixels.shape[2] > 1:

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias, TypeGuard
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from rlds_bridge.core import codecs
+from rlds_bridge.core import codecs, missing_frames
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.schema import ImageSpec, LeafSpec, Shape
 
@@ -57,6 +57,11 @@ class Frames(abc.ABC):
     def dtype(self) -> np.dtype[Any]:
         """The type of the decoded pixels."""
         return np.dtype(self.spec.dtype)
+
+    @property
+    def missing(self) -> NDArray[np.bool_]:
+        """For each frame, whether the camera gave none. The recorder stores a black one then."""
+        return np.zeros(len(self), bool)
 
     def encoded(self, t: int) -> bytes:
         """The bytes of frame `t` as they are stored. A video's frame has none of its own, so it is encoded."""
@@ -117,6 +122,15 @@ class EncodedFrames(Frames):
         """Frames over encoded images that are in no file."""
         sizes = np.array([len(image) for image in images], np.int64)
         return cls(spec, MemorySource(b"".join(images)), np.cumsum(sizes) - sizes, sizes)
+
+    @property
+    def missing(self) -> NDArray[np.bool_]:
+        missing = self.sizes == 0
+        suspects = np.flatnonzero(missing_frames.may_be_placeholders(self.sizes))
+        if len(suspects) and isinstance(self.spec, ImageSpec):
+            heads = self.source.read_ranges([(int(self.offsets[t]), missing_frames.HEAD_BYTES) for t in suspects])
+            missing[suspects] = list(map(missing_frames.is_placeholder, heads))
+        return missing
 
     def all_encoded(self) -> list[bytes]:
         return self.source.read_ranges(list(zip(self.offsets.tolist(), self.sizes.tolist(), strict=True)))

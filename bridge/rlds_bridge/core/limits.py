@@ -4,6 +4,7 @@ from rlds_bridge.core.errors import DataError
 
 RECORD_BYTES = 2**31 - 1  # protobuf's own
 PIXELS = 2**26  # twice an 8K frame
+JPEG_SIDE = 65_500  # libjpeg's own
 TENSOR_BYTES = 2**30  # one value, decompressed
 ROW_GROUP_BYTES = 2**33  # of Parquet, decompressed
 EPISODES = 2**24

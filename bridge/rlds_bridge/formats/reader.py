@@ -5,7 +5,7 @@ import bisect
 import functools
 import os
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -186,6 +186,8 @@ class DatasetReader:
     """The paths that make up the action, in order, where the dataset says."""
     state_keys: Sequence[str] = ()
     """The same for the state."""
+    parts: Mapping[str, Collection[int]] = field(default_factory=dict)
+    """By split, the episodes that are each only a part of a take."""
     notes: Sequence[str] = ()
     """Sentences on what reading assumes, changes or passes over."""
     swaps_channels: bool = False

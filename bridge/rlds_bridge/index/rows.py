@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from rlds_bridge.core import codecs
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.frames import EncodedFrames, Frames, object_array
+from rlds_bridge.core.missing_frames import is_placeholder
 from rlds_bridge.core.schema import ImageSpec, LeafSpec, Shape, TensorSpec
 from rlds_bridge.formats.mp4.packets import PacketTable
 from rlds_bridge.formats.mp4.video import VideoFrames
@@ -104,7 +105,7 @@ def _image_refs(
     if isinstance(in_file, EncodedFrames) and isinstance(in_file.source, PinnedFile) and files.get(in_file.source) == 0:
         refs = np.zeros(len(in_file), BYTES_REF)
         refs["offset"] = in_file.offsets
-        refs["size"] = in_file.sizes
+        refs["size"] = np.where(in_file.missing, 0, in_file.sizes)  # which the loader masks
         return ImageColumn(spec, in_file.spec), refs
     return ImageColumn(spec), np.array(
         [(blobs.add(data), len(data), True) for data in _encoded(images, spec)], BYTES_REF
@@ -139,4 +140,5 @@ def _blob_spec(images: Frames | NDArray[Any]) -> LeafSpec:
 def _encoded(images: Frames | NDArray[Any], spec: LeafSpec) -> Iterable[bytes]:
     if isinstance(spec, TensorSpec):
         return (codecs.encode(spec, image) for image in images)
-    return images.all_encoded() if isinstance(images, Frames) else images.tolist()
+    stored = images.all_encoded() if isinstance(images, Frames) else images.tolist()
+    return [b"" if is_placeholder(data) else data for data in stored]

@@ -16,7 +16,7 @@ from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.core.frames import is_images
 from rlds_bridge.core.schema import ImageSpec, LeafSpec, Schema, TensorSpec, TextSpec
 from rlds_bridge.core.spec_inference import infer_spec
-from rlds_bridge.core.tree import flatten, nested
+from rlds_bridge.core.tree import flatten, map_leaves, nested
 from rlds_bridge.formats.policy import Skipped
 from rlds_bridge.formats.provenance import named_folder
 from rlds_bridge.formats.renaming import camera_path, rename_keys
@@ -72,7 +72,9 @@ def plan_export(standardize: Standardize, contents: Contents, notes: list[str]) 
     names = {paths[key]: own for key, own in standard.dimension_names.items() if key in paths}
     exported = replace(
         contents,
-        schema=Schema(nested({paths[key]: specs[key] for key in paths}, "/"), contents.schema.metadata),
+        schema=Schema(
+            nested({paths[key]: specs[key] for key in paths}, "/"), map_leaves(_required, contents.schema.metadata)
+        ),
         source_names={path: key for key, path in paths.items()},
         standardization=None,
         dimension_names=names,
@@ -88,6 +90,11 @@ def export_folder(destination: Path, name: str) -> Path:
     if named_folder(destination) != destination:
         return destination
     return destination / name / "1.0.0"
+
+
+def _required(spec: object) -> object:
+    """The TFDS that Octo pins knows no optional value."""
+    return replace(spec, optional=False) if isinstance(spec, TensorSpec) else spec
 
 
 def _path(key: str, is_camera: bool) -> str:

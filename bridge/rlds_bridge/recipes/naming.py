@@ -35,11 +35,18 @@ def checked_keys(keys: Sequence[str] | str, specs: Mapping[str, Spec], root: str
     return paths
 
 
-def checked_names(names: Mapping[str, Sequence[str]], specs: Mapping[str, Spec]) -> dict[str, tuple[str, ...]]:
-    """By path, the names of its dimensions. Names for a dict of vectors are dealt out in the order of its keys."""
+def checked_names(
+    names: Mapping[str, Sequence[str]],
+    specs: Mapping[str, Spec],
+    wholes: Mapping[str, Sequence[str] | None] | None = None,
+) -> dict[str, tuple[str, ...]]:
+    """By path, the names of its dimensions.
+
+    Names for a dict of vectors are dealt out in the order of its keys, and those for one of `wholes` to its paths.
+    """
     checked = {}
     for key, given in names.items():
-        paths = vector_paths(key, specs, "names")
+        paths = (wholes or {}).get(key) or vector_paths(key, specs, "names")
         widths = [value_count(getattr(specs[path], "shape", ())) for path in paths]
         own = [given] if isinstance(given, str) else list(given)
         if (

@@ -14,6 +14,7 @@ from rlds_bridge.core.frames import Frames, is_images
 from rlds_bridge.core.language import find_instructions
 from rlds_bridge.core.lazy_tensor import LazyTensor
 from rlds_bridge.core.schema import fits
+from rlds_bridge.core.timing import clock_fault, rate_fault
 from rlds_bridge.core.tree import Tree, flatten
 from rlds_bridge.formats.mp4.seeking import is_spliced, unreachable_steps
 from rlds_bridge.formats.mp4.video import VideoFrames
@@ -22,7 +23,7 @@ from rlds_bridge.recipes.recipe import Recipe, StandardizedEpisode, Vector, stan
 ERRORS = ("damaged", "metadata", "image", "nan", "flags")
 WARNINGS = (
     *("stale", "frozen", "black", "constant", "idle", "instruction", "gap", "duplicate", "empty", "seek"),
-    "unrecovered",
+    *("unrecovered", "missing", "clock", "rate", "part"),
 )
 _NOT_CONTENT = ("index", "episode_index", "task_index", "timestamp", "capture_time_ns")
 _MIN_STEPS = 10  # of a frozen or idle stretch, unless it is the whole episode
@@ -110,6 +111,11 @@ def _check_camera(key: str, frames: Frames, rate: float | None, add_to_digest: _
     except DataError as error:
         yield Flaw("image", t + 1, f"{key} does not decode: {error}")
         return
+    missing = frames.missing
+    if missing.any():
+        yield Flaw("missing", int(missing.argmax()), f"{key} gave no frame in {missing.sum()} of {len(frames)} steps")
+    repeated &= ~missing
+    black &= ~missing
     if black.any():
         yield Flaw("black", int(black.argmax()), f"{key} is black in {black.sum()} of {len(frames)} steps")
     for run in _long_runs(repeated & ~black, _FROZEN_SECONDS, rate):
@@ -149,6 +155,12 @@ def _check_times(steps: Tree, rate: float | None) -> Iterator[Flaw]:
     waits = _seconds_between_steps(steps)
     if waits is None:
         return
+    times: Any = steps.get("timestamp")
+    if "capture_time_ns" not in steps and (fault := clock_fault(float(np.abs(np.nan_to_num(times)).max()))):
+        yield Flaw("clock", None, fault)
+        return
+    if fault := rate_fault(len(waits), float(waits.sum()), rate):
+        yield Flaw("rate", None, fault)
     period = max(float(np.median(waits)), 1 / (rate or 100))
     odd = np.flatnonzero((waits > _GAP * period) | (waits < 0))
     if len(odd):

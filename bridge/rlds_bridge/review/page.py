@@ -28,10 +28,10 @@ def page(title: str, episodes: Iterable[dict[str, Any]]) -> Iterator[bytes]:
 
     A dataset's text is only ever JSON, which the script shows as text. The page's policy lets no other script run.
     """
-    files = importlib.resources.files(__package__)
-    script = (files / "viewer.js").read_text()
+    files = importlib.resources.files(__package__) / "viewer"
+    script = (files / "player.js").read_text()
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    yield (files / "viewer.html").read_text().replace("SCRIPT_DIGEST", digest).encode()
+    yield (files / "page.html").read_text().replace("SCRIPT_DIGEST", digest).encode()
     yield _json_element("title", title)
     for episode in episodes:
         heading = {key: episode.get(key) for key in ("label", "steps", "task", "error")}

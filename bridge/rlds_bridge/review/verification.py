@@ -114,6 +114,8 @@ def verify(reader: DatasetReader) -> Iterator[Finding]:
     action_max = np.array(-np.inf)
     action_names: list[str] = []
     for episode, check in _check_all(reader):
+        if episode.position in reader.parts.get(episode.split, ()):
+            yield Finding("part", "it is one part of a take that was too large for one episode", episode)
         for flaw in check.flaws:
             yield Finding(flaw.kind, flaw.text, episode, flaw.step)
         if check.digest in first_with_content:

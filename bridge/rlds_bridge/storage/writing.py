@@ -1,6 +1,7 @@
 """Writing files that are whole or absent."""
 
 import contextlib
+import fcntl
 import filecmp
 import itertools
 import json
@@ -31,7 +32,7 @@ def atomic_write(path: Path, chunks: Iterable[bytes]) -> None:
                     write_all(file.fileno(), pending)
                     pending.clear()
             write_all(file.fileno(), pending)
-            os.fsync(file.fileno())
+            sync_descriptor(file.fileno())
         os.replace(draft, path)
     except BaseException:
         draft.unlink(missing_ok=True)
@@ -66,6 +67,15 @@ def copy_file(path: Path, folder: Path) -> Path:
     return target
 
 
+def sync_descriptor(descriptor: int) -> None:
+    """Make an open file survive a power cut. On macOS, `fsync` alone leaves it in the drive's cache."""
+    if hasattr(fcntl, "F_FULLFSYNC"):
+        with contextlib.suppress(OSError):  # network disks lack it
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
+
+
 def sync_folder(folder: Path) -> None:
     """Make the names in a folder survive a power cut."""
     sync_path(folder)
@@ -75,7 +85,7 @@ def sync_path(path: Path) -> None:
     """Make a file's content, or the names in a folder, survive a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        sync_descriptor(descriptor)
     finally:
         os.close(descriptor)
 

@@ -5,7 +5,6 @@ Every time here is a whole number of frames, so no rounding builds up however lo
 """
 
 import math
-import os
 import struct
 from collections.abc import Sequence
 from fractions import Fraction
@@ -18,7 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 from rlds_bridge.formats.mp4.clips import Clip
 from rlds_bridge.formats.mp4.rotation import Rotation, split_rotation
 from rlds_bridge.formats.mp4.track import box
-from rlds_bridge.storage.writing import copy_ranges, write_all
+from rlds_bridge.storage.writing import copy_ranges, sync_descriptor, write_all
 
 _LEAST_TIMESCALE = 10_000  # LeRobot seeks to one tick before a frame
 _ONE = 1 << 16  # in 16.16 fixed point
@@ -37,7 +36,7 @@ def write_joined(path: Path, clips: Sequence[Clip], fps: Fraction) -> None:
         write_all(file.fileno(), _head(clips, fps, data_start))
         for clip in clips:
             copy_ranges(clip.source, clip.ranges(), file.fileno())
-        os.fsync(file.fileno())
+        sync_descriptor(file.fileno())
 
 
 def describing(entry: bytes) -> bytes:

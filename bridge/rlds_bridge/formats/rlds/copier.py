@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rlds_bridge.core.errors import ConfigError, DataError
-from rlds_bridge.core.schema import ImageSpec, Schema, Spec
+from rlds_bridge.core.schema import ImageSpec, Schema, Spec, TensorSpec, TextSpec
 from rlds_bridge.core.tree import flatten, nested
 from rlds_bridge.formats.agreement import check_agreement
 from rlds_bridge.formats.reader import EpisodeRef
@@ -62,11 +62,15 @@ class RldsCopier(Copier[list[bytes]]):
                 if key in names
             }
             facts.append(
-                {_RATE: reader.rate and float(reader.rate)} | {_key(p): specs[o] for o, p in paths.items()} | stated
+                {_RATE: reader.rate and float(reader.rate)}
+                | {_key(p): _as_required(specs[o]) for o, p in paths.items()}
+                | stated
             )
         unknown = {key: None for own in facts for key in own if key.endswith(", dimension names")}
         self._rate = check_agreement(readers, [unknown | own for own in facts]).get(_RATE)
-        self.schema = _schema(renamed_specs[0]) if self._changed_features[0] else schemas[0]
+        optional = {path: spec for own in renamed_specs for path, spec in own.items() if spec != _as_required(spec)}
+        is_as_first = not self._changed_features[0] and optional.items() <= renamed_specs[0].items()
+        self.schema = schemas[0] if is_as_first else _schema(renamed_specs[0] | optional)
         """That of the result."""
 
     def copy(self, source: int, episode: EpisodeRef) -> list[bytes]:
@@ -82,17 +86,16 @@ class RldsCopier(Copier[list[bytes]]):
         return example.rekeyed(data, renamed) if renamed else [data]
 
     def write(self, folder: Path, episodes: Iterable[Encoded[list[bytes]]]) -> None:
-        recovered: dict[str, list[int]] = {}
+        written = []
         with contextlib.closing(ShardWriter(folder, self._name, self.options.limits.data_file_bytes)) as shards:
             for encoded in episodes:
-                info = self._infos[encoded.source]
-                if info and encoded.episode.position in info.recovered.get(encoded.episode.split, ()):
-                    recovered.setdefault(encoded.split, []).append(shards.count(encoded.split))
+                written.append((self._infos[encoded.source], encoded.episode, encoded.split))
                 shards.add(encoded.value, encoded.split)
-            shards.finish(self.schema, self._version, self.recording_info(recovered))
+            info = self.recording_info()
+            shards.finish(self.schema, self._version, info and info.renumbered(written))
 
-    def recording_info(self, recovered: dict[str, list[int]]) -> RecordingInfo | None:
-        """The result's recording.json. Of all that the sources state, the first one's counts."""
+    def recording_info(self) -> RecordingInfo | None:
+        """The result's recording.json, yet to be `renumbered`. Where the sources differ, the first counts."""
         infos = []
         for source, stored in enumerate(self._infos):
             changes = self._changes.get(source)
@@ -106,7 +109,6 @@ class RldsCopier(Copier[list[bytes]]):
         return replace(
             functools.reduce(RecordingInfo.completed_by, infos),
             rate=self._rate,
-            recovered=recovered,
             lerobot=infos[0].lerobot if is_from_lerobot else None,
         )
 
@@ -117,6 +119,13 @@ def _stored_record(shard: TFRecordShard, episode: EpisodeRef) -> bytes:
     except DataError as error:
         shard.check()  # a missing file has a better message
         raise type(error)(f"{episode.where}: {error}. Download or restore the file again.") from None
+
+
+def _as_required(spec: Spec) -> Spec:
+    """A key that one source gained later is the same key."""
+    if not (isinstance(spec, TensorSpec) and spec.optional):
+        return spec
+    return TextSpec() if (spec.shape, spec.dtype) == ((), "string") else replace(spec, optional=False)
 
 
 def _specs(schema: Schema) -> dict[str, Spec]:

@@ -4,7 +4,6 @@ import collections
 import contextlib
 import functools
 import itertools
-import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +17,7 @@ from rlds_bridge.formats.rlds.shard import TFRecordShard
 from rlds_bridge.formats.rlds.writer import check_split, writable_columns
 from rlds_bridge.formats.writer import Encoded, WriteOptions
 from rlds_bridge.storage.files import read_json, read_whole
-from rlds_bridge.storage.writing import atomic_write, write_json
+from rlds_bridge.storage.writing import atomic_write, sync_descriptor, write_json
 
 _TFDS_METADATA = "metadata.json"
 
@@ -73,14 +72,9 @@ class RldsEditor(Editor):
         else:
             write_json(folder / features.FILE_NAME, features.schema_to_json(self._copier.schema))
         info_in = functools.cache(read_recording_info)
-        recovered: dict[str, list[int]] = {}
-        for split, runs in self._shards.items():
-            for position, kept in enumerate(itertools.chain(*runs)):
-                info = info_in(kept.episode.shard.path.parent)
-                if info and kept.episode.position in info.recovered.get(kept.episode.split, ()):
-                    recovered.setdefault(split, []).append(position)
-        if info := self._copier.recording_info(recovered):
-            write_recording_info(folder, info)
+        if info := self._copier.recording_info():
+            episodes = [(info_in(episode.shard.path.parent), episode, split) for episode, split in self.edited.episodes]
+            write_recording_info(folder, info.renumbered(episodes))
         if (reader.path / _TFDS_METADATA).exists():
             atomic_write(folder / _TFDS_METADATA, [read_whole(reader.path / _TFDS_METADATA)])
             self.also_replaced.add(_TFDS_METADATA)
@@ -93,4 +87,4 @@ def _write_shard(path: Path, episodes: Iterator[Encoded[list[bytes]]]) -> None:
         for encoded in episodes:
             file.writelines(tfrecord.frame(sum(map(len, encoded.value)), encoded.value))
         file.flush()
-        os.fsync(file.fileno())
+        sync_descriptor(file.fileno())

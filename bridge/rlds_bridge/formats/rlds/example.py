@@ -1,7 +1,7 @@
 """The tf.Example wire format. Written by hand because protobuf gives values but not their offsets."""
 
 import enum
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -93,6 +93,15 @@ def rekeyed(record: bytes, keys: Mapping[str, str | None]) -> list[bytes]:
     for key, (kind, start, end) in scan(record).items():
         if (new := keys.get(key, key)) is not None:
             chunks += [_entry_head(new, tag(kind, end - start) if kind else b"", end - start), record[start:end]]
+    return [tag(1, sum(map(len, chunks))), *chunks]
+
+
+def with_features(record: bytes, features: Iterable[tuple[str, Kind, bytes]]) -> list[bytes]:
+    """The record's chunks with these features, each a key, a kind and its values, in place of those it had."""
+    new = list(features)
+    chunks = rekeyed(record, {key: None for key, _, _ in new})[1:]
+    for key, kind, body in new:
+        chunks += [entry_head(key, kind, len(body)), body]
     return [tag(1, sum(map(len, chunks))), *chunks]
 
 

@@ -20,6 +20,7 @@ INFO_NAME = "dataset_info.json"
 GROWING_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_INDEX}"  # names no total, so shards can be added
 _DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _SHARD_TYPES = {"tfrecord": TFRecordShard, "array_record": ArrayRecordShard}
+MOST_SHARDS = 99_999  # of a split that grows: with one more, TFDS expects another digit in every shard's name
 VERSION = re.compile(r"\d+\.\d+\.\d+")
 
 
@@ -80,6 +81,7 @@ def open_reader(folder: Location, options: ReadOptions = ReadOptions()) -> Datas
         dimension_names={path: own for path, own in names.items() if own} | (recording.names or {}),
         action_keys=recording.action_keys or (),
         state_keys=recording.state_keys or (),
+        parts=recording.parts or {},
     )
 
 

@@ -1,12 +1,14 @@
 """recording.json: what a recorder knows of a folder that TFDS's own files have no place for."""
 
+import collections
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from rlds_bridge.core.errors import DataError
+from rlds_bridge.formats.reader import EpisodeRef
 from rlds_bridge.formats.vocabulary import Origin
 from rlds_bridge.storage.files import Location, read_json
 from rlds_bridge.storage.writing import write_json
@@ -33,10 +35,24 @@ class RecordingInfo:
     """The paths that make up the action, in order. By default all numbers under `action`."""
     state_keys: list[str] | None = None
     """The same for the state. By default all vectors under `observation`."""
+    parts: dict[str, list[int]] | None = None
+    """By split, the episodes that are each a part of a take too large for one."""
     closing_step: bool | None = None
     """False if every step has an action that was taken. By default the last holds only the final observation."""
     is_recording: bool | None = None
     """False if the file was added to someone else's dataset, which then keeps its built-in recipe."""
+
+    def renumbered(self, episodes: Iterable[tuple["RecordingInfo | None", EpisodeRef, str]]) -> "RecordingInfo":
+        """The same for a dataset of these episodes, each with its source's info and its new split."""
+        recovered: dict[str, list[int]] = {}
+        parts: dict[str, list[int]] = {}
+        counts: collections.Counter[str] = collections.Counter()
+        for info, episode, split in episodes:
+            for before, after in ((info.recovered, recovered), (info.parts or {}, parts)) if info else ():
+                if episode.position in before.get(episode.split, ()):
+                    after.setdefault(split, []).append(counts[split])
+            counts[split] += 1
+        return replace(self, recovered=recovered, parts=parts or None)
 
     def named(self, names: Mapping[str, Sequence[str]], robot: str | None) -> "RecordingInfo":
         """The same with these names of dimensions, by path, and with this robot if one is given."""
@@ -79,8 +95,10 @@ def read_recording_info(folder: Location) -> RecordingInfo | None:
     rate = content.get("rate")
     recovered = content.get("recovered", {})
     is_valid_rate = rate is None or (isinstance(rate, int | float) and 0 < rate < 1e9)
-    if not is_valid_rate or not isinstance(recovered, dict):
-        raise DataError(f"{path} needs a positive number or null as 'rate' and a dict as 'recovered'; found {content}.")
+    if not is_valid_rate or not isinstance(recovered, dict) or not isinstance(content.get("parts", {}), dict):
+        raise DataError(
+            f"{path} needs a positive number or null as 'rate' and dicts as 'recovered' and 'parts'; found {content}."
+        )
     robot = content.get("robot")
     origin = content.get("lerobot")
     names = content.get("names")
@@ -98,6 +116,7 @@ def read_recording_info(folder: Location) -> RecordingInfo | None:
         names=names,
         action_keys=keys[0],
         state_keys=keys[1],
+        parts=content.get("parts"),
         closing_step=content.get("closing_step"),
         is_recording=content.get("is_recording"),
     )

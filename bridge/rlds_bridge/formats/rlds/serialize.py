@@ -79,6 +79,8 @@ def storable(spec: LeafSpec, value: Any) -> Any:
     if not isinstance(value, bytes):
         pixels = conform(spec, value)
         limits.check_pixels(*pixels.shape[:2])
+        if not pixels.size or (spec.format == "jpeg" and max(pixels.shape) > limits.JPEG_SIDE):
+            raise DataError(f"an image of shape {pixels.shape} cannot be a {spec.format.upper()}")
         return pixels
     if value:
         raise DataError(f"expected pixels or the bytes of a JPEG or PNG, found {value!r:.40}")

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import itertools
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -19,12 +18,12 @@ from rlds_bridge.core.tree import map_leaves
 from rlds_bridge.formats.rlds import features, tfrecord
 from rlds_bridge.formats.rlds.columns import Column, columns
 from rlds_bridge.formats.rlds.given_episodes import GivenEpisode, as_episode
-from rlds_bridge.formats.rlds.reader import GROWING_TEMPLATE, INFO_NAME, VERSION, describe, shard_name
+from rlds_bridge.formats.rlds.reader import GROWING_TEMPLATE, INFO_NAME, MOST_SHARDS, VERSION, describe, shard_name
 from rlds_bridge.formats.rlds.recording_info import RECORDING_INFO_NAME, RecordingInfo, write_recording_info
 from rlds_bridge.formats.rlds.serialize import serialize, unreadable
 from rlds_bridge.formats.vocabulary import FLAGS
 from rlds_bridge.storage.files import PathLike, local_path
-from rlds_bridge.storage.writing import write_json
+from rlds_bridge.storage.writing import sync_descriptor, write_json
 
 
 def write_rlds(
@@ -117,6 +116,8 @@ class ShardWriter:
         size = sum(map(len, chunks))
         if self._file is None or not counts or self._file.tell() >= self._shard_bytes:
             check_split(split)
+            if len(counts) == MOST_SHARDS:
+                raise ConfigError(f"That makes over {MOST_SHARDS} shards of {split!r}. Raise the size of a shard.")
             self._end_shard()
             entry = {"name": split, "filepathTemplate": GROWING_TEMPLATE}
             self._file = (self._folder / shard_name(self._name, entry, len(counts), len(counts) + 1)).open("wb")
@@ -144,7 +145,7 @@ class ShardWriter:
     def _end_shard(self) -> None:
         if self._file:
             self._file.flush()
-            os.fsync(self._file.fileno())
+            sync_descriptor(self._file.fileno())
         self.close()
 
 

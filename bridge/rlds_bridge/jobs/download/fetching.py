@@ -17,7 +17,7 @@ from rlds_bridge.core.parallel import run_units
 from rlds_bridge.core.text import printable
 from rlds_bridge.formats.transfer import Chunks, OnBytes, Part
 from rlds_bridge.storage.remote import apply_settings, current_settings, is_open_to_all
-from rlds_bridge.storage.writing import sync_folder
+from rlds_bridge.storage.writing import sync_descriptor, sync_folder
 
 _CONNECTIONS = 8
 _MOST_THREADS = 4  # for resizing. With more, they would wait for the GIL.
@@ -93,7 +93,7 @@ def _write_durably(file: BinaryIO, chunks: Chunks) -> None:
             os.posix_fadvise(file.fileno(), handed_over, waiting, os.POSIX_FADV_DONTNEED)
             handed_over += waiting
     file.flush()
-    os.fsync(file.fileno())
+    sync_descriptor(file.fileno())
 
 
 def _in_threads(writer: _Writer, parts: Sequence[Part], threads: int, progress: "tqdm[Any]") -> None:

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from rlds_bridge.core import codecs
 from rlds_bridge.core.frames import EncodedFrames, Frames
-from rlds_bridge.core.schema import LeafSpec
+from rlds_bridge.core.missing_frames import is_placeholder, placeholder
+from rlds_bridge.core.schema import ImageSpec, LeafSpec
 
 _LABELS = ("mask", "segment", "depth")
 
@@ -34,10 +35,14 @@ class _ResizedFrames(Frames):
     def all_encoded(self) -> list[bytes]:
         if not isinstance(self.images, EncodedFrames):
             return [codecs.encode(self.spec, pixels) for pixels in self]
-        return [
-            data and codecs.encode(self.spec, _resize(self.images.decode(t, data), self.spec, self.is_colour))
-            for t, data in enumerate(self.images.all_encoded())  # a step without an image stays so
-        ]
+        return [self._resized_image(self.images, t, data) for t, data in enumerate(self.images.all_encoded())]
+
+    def _resized_image(self, images: EncodedFrames, t: int, data: bytes) -> bytes:
+        if not data:
+            return data
+        if is_placeholder(data) and isinstance(self.spec, ImageSpec):
+            return placeholder(self.spec)
+        return codecs.encode(self.spec, _resize(images.decode(t, data), self.spec, self.is_colour))
 
     def __len__(self) -> int:
         return len(self.images)

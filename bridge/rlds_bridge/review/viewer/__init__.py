@@ -1,0 +1,1 @@
+"""The viewer's page and scripts, which `review/page.py` joins."""
