@@ -171,16 +171,19 @@ def test_the_page_in_a_real_browser(tmp_path, capsys):
 
         assert marks() == [mark(3, 0), mark(3, 0, 1)] and page.inner_text("#task") == NASTY
         page.get_by_text("train episode 2").click()
+        expect(page.locator("#position")).to_have_text("step 0 of 9")
         page.fill("#scrubber", "5")
         page.keyboard.press("ArrowRight")
-        assert marks() == [mark(2, 6), mark(2, 6, 1)] and "observation/joints: 2.00 6.00" in page.inner_text("#plots")
+        expect(page.locator("#position")).to_have_text("step 6 of 9")
+        assert marks() == [mark(2, 6), mark(2, 6, 1)] and "joints_1 6" in page.inner_text("#plots")
         page.click("#play")
         expect(page.locator("#position")).to_have_text("step 8 of 9")
         assert marks()[0] == mark(2, 8) and page.locator("img").first.evaluate(
             "image => image.decode().then(() => image.naturalWidth)"
         )
         page.get_by_text("train episode 1").click()
-        assert "truncated" in page.inner_text("#task") and page.title() == "set" and not events
+        expect(page.locator("#task")).to_contain_text("truncated")
+        assert page.title() == "set" and not events
 
 
 def test_a_contact_sheet_shows_the_window_the_goal_and_the_masks(tmp_path):

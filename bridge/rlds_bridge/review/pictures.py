@@ -1,9 +1,9 @@
 """Any camera's pixels as something to look at."""
 
-import io
 from typing import Any
 
 import numpy as np
+import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -17,14 +17,12 @@ def as_picture(pixels: NDArray[Any]) -> Image.Image:
     if pixels.dtype != np.uint8:
         values = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
         pixels = ((values - values.min()) * 255 / (np.ptp(values) or 1)).astype(np.uint8)
-    channels = [0, 1, 2] if pixels.shape[2] > 2 else [0, 0, 0]
-    return Image.fromarray(np.ascontiguousarray(pixels[..., channels]))
+    colours = pixels[..., :3] if pixels.shape[2] > 2 else pixels[..., :1].repeat(3, axis=2)
+    return Image.fromarray(np.ascontiguousarray(colours))
 
 
 def as_jpeg(pixels: NDArray[Any]) -> bytes:
     """A thumbnail of one frame, for the viewer."""
     picture = as_picture(pixels)
     picture.thumbnail((_SIDE, _SIDE), Image.Resampling.BILINEAR)
-    buffer = io.BytesIO()
-    picture.save(buffer, "JPEG", quality=_QUALITY)
-    return buffer.getvalue()
+    return simplejpeg.encode_jpeg(np.asarray(picture), _QUALITY, "RGB", "420")

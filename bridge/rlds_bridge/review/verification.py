@@ -1,7 +1,7 @@
 """Verifying a dataset: every episode is read, decoded and checked."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -114,8 +114,6 @@ def verify(reader: DatasetReader) -> Iterator[Finding]:
     action_max = np.array(-np.inf)
     action_names: list[str] = []
     for episode, check in _check_all(reader):
-        if episode.position in reader.parts.get(episode.split, ()):
-            yield Finding("part", "it is one part of a take that was too large for one episode", episode)
         for flaw in check.flaws:
             yield Finding(flaw.kind, flaw.text, episode, flaw.step)
         if check.digest in first_with_content:
@@ -130,23 +128,32 @@ def verify(reader: DatasetReader) -> Iterator[Finding]:
         yield Finding("constant", f"action dimension {at} ({action_names[at]}) is always {action_min[at]:g}")
 
 
-def _check_all(reader: DatasetReader) -> Iterator[tuple[EpisodeRef, EpisodeCheck]]:
+def episode_checker(reader: DatasetReader) -> Callable[[EpisodeRef], EpisodeCheck]:
+    """The function that reads and checks one of a dataset's episodes."""
     try:
         recipe = inferred_recipe(reader)  # a built-in one might drop steps, and so misnumber them
     except ConfigError:  # there is no action to check
         recipe = None
+    return functools.partial(_read_and_check, reader, recipe, stored_rate(reader))
+
+
+def _check_all(reader: DatasetReader) -> Iterator[tuple[EpisodeRef, EpisodeCheck]]:
     reader.prefetch_stats()
     episodes = list(reader.episodes())
-    checks = in_order(functools.partial(_read_and_check, recipe, stored_rate(reader)), episodes, usable_cores())
+    checks = in_order(episode_checker(reader), episodes, usable_cores())
     progress = tqdm(checks, printable(f"Verifying {reader.name}"), len(episodes), delay=1)
     return zip(episodes, progress, strict=True)
 
 
-def _read_and_check(recipe: Recipe | None, rate: float | None, episode: EpisodeRef) -> EpisodeCheck:
+def _read_and_check(
+    reader: DatasetReader, recipe: Recipe | None, rate: float | None, episode: EpisodeRef
+) -> EpisodeCheck:
     try:
         check = check_episode(episode.read().episode, recipe, rate)
         if isinstance(episode.shard, Correcting):
             check.flaws += [Flaw("stale", None, text) for text in episode.shard.corrections_of(episode.record)]
+        if episode.position in reader.parts.get(episode.split, ()):
+            check.flaws.append(Flaw("part", None, "it is one part of a take that was too large for one episode"))
         ends_shard = episode.record + 1 == episode.shard.count
         if ends_shard and (unlisted := episode.shard.unlisted_records()):
             check.flaws.append(Flaw("metadata", None, unlisted))

@@ -1,100 +1,101 @@
-"use strict";
-const $ = (id) => document.getElementById(id);
-const stored = (kind) => [...document.querySelectorAll(`script.${kind}`)];
-let episode, painters, step = 0, playing = null;
+// The open episode: its cameras, plots and scrubber.
+const DEFAULT_RATE = 10;
+const CACHED_BLOCKS = 200; // of each camera
+const MOST_REQUESTS = 2; // of each camera, so that scrubbing never queues what nobody waits for
 
-function add(parent, tag, text = "") {
-  const child = parent.appendChild(document.createElement(tag));
-  child.textContent = text;
-  return child;
-}
+// Returns the function that shows a step, and says whether its frame had arrived.
+function addCamera(parent, episode, camera, onArrival) {
+  const name = episode.cameras[camera];
+  const figure = add(parent, "figure");
+  const image = add(figure, "img");
+  const caption = add(figure, "figcaption", name, "line");
+  const blocks = new Map();
+  const waiting = new Set();
 
-function shape(parent, tag, attributes) {
-  const child = parent.appendChild(document.createElementNS("http://www.w3.org/2000/svg", tag));
-  for (const [name, value] of Object.entries(attributes)) child.setAttribute(name, value);
-  return child;
-}
+  function fetchBlock(first) {
+    if (first >= episode.steps || blocks.has(first) || waiting.has(first) || waiting.size >= MOST_REQUESTS) return;
+    const frames = source.frames(episode.number, camera, first);
+    if (Array.isArray(frames)) return blocks.set(first, frames);
+    waiting.add(first);
+    frames.then(
+      (arrived) => {
+        waiting.delete(first);
+        blocks.set(first, arrived);
+        if (blocks.size > CACHED_BLOCKS) blocks.delete(blocks.keys().next().value);
+        onArrival();
+      },
+      () => waiting.delete(first),
+    );
+  }
 
-function camera([name, frames]) {
-  const figure = add($("cameras"), "figure"), image = add(figure, "img");
-  add(figure, "figcaption", name);
-  return () => {
-    image.alt = frames[step] ? name : "This image does not decode.";
-    image.src = `data:image/jpeg;base64,${frames[step]}`;
+  return (step) => {
+    const first = step - (step % FRAMES_PER_REQUEST);
+    fetchBlock(first);
+    const frame = blocks.get(first)?.[step - first];
+    image.classList.toggle("waiting", frame === undefined);
+    if (frame === undefined) return false;
+    fetchBlock(first + FRAMES_PER_REQUEST);
+    const fault = !frame ? "does not decode" : episode.missing[camera].includes(step) ? "missing" : "";
+    caption.textContent = fault ? `${name}: ${fault}` : name;
+    image.alt = caption.textContent;
+    image.src = `data:image/jpeg;base64,${frame}`;
+    return true;
   };
 }
 
-function plot([name, lines]) {
-  const figure = add($("plots"), "figure"), last = Math.max(episode.steps - 1, 1);
-  const chart = shape(figure, "svg", { viewBox: `0 -0.05 ${last} 1.1`, preserveAspectRatio: "none" });
-  const known = lines.flat().filter((value) => value !== null);
-  const low = known.reduce((a, b) => Math.min(a, b), Infinity), high = known.reduce((a, b) => Math.max(a, b), -Infinity);
-  const pen = { fill: "none", "vector-effect": "non-scaling-stroke" };
-  const caption = add(figure, "figcaption", `${name}: `);
-  const readouts = lines.map((line, at) => {
-    const colour = `hsl(${(at * 137 + 215) % 360} 65% 48%)`;
-    const points = line.flatMap((value, t) => (value === null ? [] : [t, (high - value) / (high - low || 1)]));
-    shape(chart, "polyline", { ...pen, stroke: colour, points: points.join(" ") });
-    const readout = add(caption, "span");
-    readout.style.color = colour;
-    return readout;
-  });
-  const cursor = shape(chart, "line", { ...pen, stroke: "currentColor", y1: -1, y2: 2 });
-  chart.onclick = (event) => seek(Math.round(((event.clientX - chart.getBoundingClientRect().left) / chart.clientWidth) * last));
-  return () => {
-    for (const end of ["x1", "x2"]) cursor.setAttribute(end, step);
-    readouts.forEach((readout, at) => (readout.textContent = `${lines[at][step]?.toPrecision(3) ?? "NaN"} `));
-  };
-}
+const player = {
+  episode: null,
+  step: 0,
+  mark: {},
+  timer: null,
 
-function show(wanted) {
-  step = Math.max(0, Math.min(wanted, episode.steps - 1));
-  $("scrubber").value = step;
-  $("position").textContent = `step ${step} of ${episode.steps}`;
-  $("task").textContent = episode.error || episode.tasks[step] || "(no instruction)";
-  for (const paint of painters) paint();
-}
+  open(episode, step) {
+    this.episode = episode;
+    for (const id of ["cameras", "plots"]) $(id).replaceChildren();
+    const repaint = () => this.episode === episode && this.show(this.step);
+    this.cameras = episode.cameras.map((name, at) => addCamera($("cameras"), episode, at, repaint));
+    this.plots = episode.plots.map((plot) => addPlot($("plots"), plot, episode, (wanted) => this.seek(wanted)));
+    $("cameras").hidden = !this.cameras.length;
+    $("metadata").textContent = Object.entries(episode.metadata).map((pair) => pair.join(": ")).join("\n");
+    $("scrubber").max = Math.max(episode.steps - 1, 0);
+    this.seek(step);
+  },
 
-function seek(wanted) {
-  clearInterval(playing);
-  playing = null;
-  $("play").textContent = "Play";
-  show(wanted);
-}
+  taskAt(step) {
+    return this.mark.task ?? this.episode.tasks.findLast(([first]) => first <= step)?.[1] ?? "";
+  },
 
-function toggle() {
-  if (playing) return seek(step);
-  const first = step + 1 < episode.steps ? step : 0, begun = performance.now();
-  $("play").textContent = "Pause";
-  // By the clock, so that a slow machine skips frames instead of slowing down.
-  playing = setInterval(() => {
-    const due = first + Math.floor(((performance.now() - begun) / 1000) * episode.rate);
-    if (due + 1 >= episode.steps) seek(due);
-    else if (due !== step) show(due);
-  }, 10);
-}
+  show(wanted) {
+    const episode = this.episode;
+    this.step = Math.max(0, Math.min(wanted, episode.steps - 1));
+    $("scrubber").value = this.step;
+    $("position").textContent = `step ${this.step} of ${episode.steps}`;
+    $("task").textContent = episode.error || this.taskAt(this.step) || "(no instruction)";
+    for (const paint of this.plots) paint(this.step, this.mark);
+    this.hasFrames = this.cameras.map((paint) => paint(this.step)).every(Boolean);
+  },
 
-function open_(at) {
-  episode = { steps: 0, tasks: [], cameras: {}, plots: {}, metadata: {}, ...JSON.parse(stored("episode")[at].textContent) };
-  buttons.forEach((button, other) => button.toggleAttribute("aria-current", other === at));
-  for (const id of ["cameras", "plots"]) $(id).replaceChildren();
-  painters = episode.steps ? [...Object.entries(episode.cameras).map(camera), ...Object.entries(episode.plots).map(plot)] : [];
-  $("metadata").textContent = Object.entries(episode.metadata).map((pair) => pair.join(": ")).join("\n");
-  $("scrubber").max = Math.max(episode.steps - 1, 0);
-  seek(0);
-}
+  seek(wanted) {
+    clearInterval(this.timer);
+    this.timer = null;
+    $("play").textContent = "Play";
+    this.show(wanted);
+    rememberPlace();
+  },
 
-document.title = $("title").textContent = JSON.parse(stored("title")[0].textContent);
-const buttons = stored("heading").map((script, at) => {
-  const heading = JSON.parse(script.textContent), button = add($("episodes"), "button", heading.label);
-  add(button, "small", heading.error ? "damaged" : `${heading.steps} steps. ${heading.task}`);
-  button.onclick = () => open_(at);
-  return button;
-});
-$("play").onclick = toggle;
-$("scrubber").oninput = (event) => seek(Number(event.target.value));
-document.onkeydown = (event) => {
-  const act = { " ": toggle, ArrowLeft: () => seek(step - 1), ArrowRight: () => seek(step + 1) }[event.key];
-  if (act) event.preventDefault(), act();
+  toggle() {
+    if (this.timer) return this.seek(this.step);
+    const stop = Math.min(this.mark.stop ?? Infinity, this.episode.steps);
+    let position = this.step + 1 < stop ? this.step : this.mark.start ?? 0;
+    let before = performance.now();
+    $("play").textContent = "Pause";
+    // By the clock, so that a slow machine skips frames. The clock stands while frames are on their way.
+    this.timer = setInterval(() => {
+      const now = performance.now();
+      if (this.hasFrames) position += ((now - before) / 1000) * (this.episode.rate || DEFAULT_RATE);
+      before = now;
+      if (position + 1 >= stop) this.seek(stop - 1);
+      else if (Math.floor(position) !== this.step) this.show(Math.floor(position));
+    }, 10);
+  },
 };
-open_(0);
