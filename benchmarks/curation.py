@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import itertools
 import os
 import re
 import shutil
@@ -26,7 +27,7 @@ DISTINCT_TAKES = 10  # of LeRobot's, which are then merged over and over, since 
 
 def takes(footage: Path, count: int, steps: int) -> Iterator[rb.Episode]:
     """Episodes of two cameras of real footage and two arms."""
-    images = [jpegs(video) for video in find_videos(footage)[: len(CAMERAS)]]
+    images = [itertools.cycle(jpegs(video)) for video in find_videos(footage)[-len(CAMERAS) :]]
     rng = np.random.default_rng(0)
     for number in range(count):
         joints = rng.normal(0, 0.01, (steps, 14)).cumsum(axis=0).astype(np.float32)
