@@ -44,7 +44,8 @@ class EpisodeRow(NamedTuple):
 
     def integer(self, key: str) -> int | None:
         """A field that is a whole number, or else None."""
-        return as_integer(self.fields.get(key))
+        value = self.fields.get(key)
+        return value if type(value) is int and 0 <= value < 2**62 else as_integer(value)
 
     @property
     def tasks(self) -> list[str]:
@@ -57,11 +58,7 @@ class EpisodeRow(NamedTuple):
     @property
     def extras(self) -> dict[str, Any]:
         """The fields that LeRobot itself has no use for, which are the episode's own metadata."""
-        return {
-            key: value
-            for key, value in self.fields.items()
-            if key not in _STANDARD_FIELDS and not key.startswith(_STANDARD_GROUPS)
-        }
+        return {key: value for key, value in self.fields.items() if _is_extra(key)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +97,19 @@ class Description:
         """The name of the file with an episode's rows, or with one of its videos."""
         if entry.data_file and not camera:
             return entry.data_file
+        if self.version != "v3.0":
+            return self._file(entry, camera)
+        place = (camera, *map(entry.integer, _pointer_keys(camera).values()))
+        if place not in self._files:
+            self._files[place] = self._file(entry, camera)
+        return self._files[place]
+
+    @functools.cached_property
+    def _files(self) -> dict[tuple[object, ...], str]:
+        """The names that thousands of episodes share."""
+        return {}
+
+    def _file(self, entry: EpisodeRow, camera: str | None) -> str:
         values: dict[str, object]
         if self.version == "v3.0":
             values = {name: entry.integer(key) for name, key in _pointer_keys(camera).items()}
@@ -247,6 +257,11 @@ def _version(stated: object) -> str | None:
     if not match:
         return None
     return "v3.0" if match[1] == "3" else f"v{match[1]}.{match[2] or 0}"
+
+
+@functools.lru_cache(1024)
+def _is_extra(key: str) -> bool:
+    return key not in _STANDARD_FIELDS and not key.startswith(_STANDARD_GROUPS)
 
 
 @functools.cache

@@ -24,7 +24,8 @@ def paths(names: Iterable[str]) -> dict[str, str]:
 
 def flat_extras(entry: EpisodeRow) -> dict[str, Any]:
     """An episode's extra columns, with one named `a/b` for each field of a nested object."""
-    return flatten(entry.extras)
+    extras = entry.extras
+    return flatten(extras) if dict in map(type, extras.values()) else extras
 
 
 def metadata_column(key: str, extras: Collection[str]) -> str:

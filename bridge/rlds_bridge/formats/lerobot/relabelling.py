@@ -1,5 +1,6 @@
 """New tasks, episode metadata and names for a LeRobot dataset, for which only the files that hold them are written."""
 
+import contextlib
 import json
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -19,7 +20,7 @@ from rlds_bridge.formats.lerobot.features import ANNOTATIONS, Feature
 from rlds_bridge.formats.lerobot.metadata import INFO_NAME, json_lines
 from rlds_bridge.formats.lerobot.naming import as_json_value, metadata_column, paths
 from rlds_bridge.formats.lerobot.reader import LeRobotReader
-from rlds_bridge.formats.lerobot.rolling_files import with_folder
+from rlds_bridge.formats.lerobot.rolling_files import DataFile, with_folder
 from rlds_bridge.formats.lerobot.shard import ParquetShard
 from rlds_bridge.formats.lerobot.statistics import QUANTILES, as_json
 from rlds_bridge.formats.lerobot.tables import nested_type, tasks_table
@@ -222,9 +223,9 @@ def _write_with_column(parquet: pq.ParquetFile, path: Path, name: str, values: N
     place = schema.get_field_index(name)
     column = pa.array(values, schema.field(name).type)
     first = 0
-    with pq.ParquetWriter(path, schema, use_dictionary=False, write_batch_size=1 << 16) as writer:
-        for group in range(parquet.num_row_groups):
+    with contextlib.closing(DataFile(path)) as file:
+        for group in (own for own in range(parquet.num_row_groups) if parquet.metadata.row_group(own).num_rows):
             rows = parquet.read_row_group(group, use_threads=False)
-            writer.write_table(rows.set_column(place, schema.field(name), column[first : first + len(rows)]))
+            file.append(rows.set_column(place, schema.field(name), column[first : first + len(rows)]))
             first += len(rows)
     sync_path(path)
