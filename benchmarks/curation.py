@@ -60,7 +60,7 @@ def measure_edits(label: str, root: Path) -> None:
     gigabytes = sum(path.stat().st_size for path in root.rglob("*")) / 1e9
     plain = seconds(lambda: shutil.copytree(root, copy))
     shutil.rmtree(copy)
-    merged = seconds(lambda: rb.merge(root, copy))
+    merged = seconds(lambda: rb.merge([root], copy))
     shutil.rmtree(copy)
     print(f"{label}, {gigabytes:.1f} GB")
     row("a full copy by merge", f"{merged:.2f} s")

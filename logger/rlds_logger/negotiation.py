@@ -9,7 +9,7 @@ import numpy as np
 from rlds_bridge.core.errors import DataError
 from rlds_bridge.core.language import LANGUAGE_KEYS
 from rlds_bridge.core.schema import ImageSpec, LeafSpec, Schema, Shape, Spec, TensorSpec, TextSpec
-from rlds_bridge.core.spec_inference import infer_spec
+from rlds_bridge.core.spec_inference import as_encoded_image, infer_spec
 from rlds_bridge.formats.rlds.columns import columns
 from rlds_bridge.formats.rlds.writer import writable_columns
 from rlds_logger.checking import is_camera
@@ -44,7 +44,7 @@ class SchemaNegotiator:
     def layout_for_step(self, episode: OpenEpisode, transition: Transition) -> RecordingLayout:
         """The fixed layout, or the one that this step would fix."""
         return self.layout or self._negotiate(
-            episode.first_observation.value,
+            _with_first_images(episode.first_observation.value, transition.observation.value),
             transition.action,
             {**transition.observation.metadata, **episode.first_observation.metadata},
             {**episode.first_episode_metadata, **transition.episode_metadata},
@@ -94,6 +94,13 @@ class SchemaNegotiator:
 
     def _layout_of(self, schema: Schema) -> RecordingLayout:
         return RecordingLayout(schema, self._images, envlogger_schema=self._declared.envlogger_schema)
+
+
+def _with_first_images(first: Any, second: Any) -> Any:
+    """The first observation, with the second's image where a camera gave empty bytes, which would pass for text."""
+    if isinstance(first, Mapping) and isinstance(second, Mapping):
+        return {name: _with_first_images(child, second.get(name)) for name, child in first.items()}
+    return second if isinstance(first, bytes) and not first and as_encoded_image(second) else first
 
 
 def _with_frames(value: Any, stored: Any, key: str) -> Any:

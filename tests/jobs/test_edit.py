@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from rlds_bridge.formats.registry import open_reader
 from rlds_logger import EpisodeLogger
 from support.lerobot_sets import FRONT, WRIST, make, meta, tree_bytes
 from support.marked_frames import mark, read_mark, record
+from support.toy_data import SHARED, needs_shared
 
 
 @pytest.fixture(params=["rlds", "lerobot"])
@@ -79,10 +81,29 @@ def test_relabelling_writes_only_what_holds_the_label(root):
 
 
 def test_metadata_takes_the_type_of_its_key_or_of_its_value(root, capsys):
-    assert cli(root, "--metadata", "0", "who=007", "--metadata", "1-2", "grade=4.5", "--metadata", "all", "lab=a") == 0
+    assert (
+        cli(
+            root,
+            "--metadata",
+            "0",
+            "who=007",
+            "--metadata",
+            "1",
+            "grade=4",
+            "--metadata",
+            "2",
+            "grade=4.5",
+            "--metadata",
+            "all",
+            "lab=a",
+        )
+        == 0
+    )
     assert "grade is a new key" in capsys.readouterr().out
     assert values(root, "who")[:2] == [b"007", b"desk 1"]
-    assert values(root, "grade") == [0, 4.5, 4.5, 0]
+    assert values(root, "grade") == [0, 4, 4.5, 0]
+    assert cli(root, "--metadata", "all", 'fruit=["banana"]') == 0
+    assert values(root, "fruit")[0].tolist() == [b"banana"]
     assert set(values(root, "lab")) == {b"a"}
 
 
@@ -173,8 +194,11 @@ def test_idle_ends_are_cut(noise, tmp_path):
             joints = np.column_stack([path, 0 * path]) + rng.normal(0, noise * path.max(), (len(path), 2))
             logger.reset({"joints": joints[0], "t": np.zeros((2, 2))})
             for t, row in enumerate(joints[1:], 1):
-                logger.step(row + 1, {"joints": row, "t": np.full((2, 2), t)}, terminated=t == len(path) - 1)
-    assert rb.edit(tmp_path, trim_idle=True).changes == ["Trim train episode 0."]
+                logger.step(
+                    row + 1, {"joints": row, "t": np.full((2, 2), t)}, t == len(path) - 1, terminated=t == len(path) - 1
+                )
+    assert rb.edit(tmp_path, trim_idle=True).changes == ["Trim train episode 0, by 67 idle steps in all."]
+    assert values(tmp_path, "reward")[0].nonzero()[0].tolist() == [22]
     assert values(tmp_path, "t")[0][[0, -1], 0, 0].tolist() == [28, 50]
     assert values(tmp_path, "is_terminal")[0].nonzero()[0].tolist() == [22]
 
@@ -251,3 +275,16 @@ def test_a_mistake_is_named_and_changes_nothing(root):
         assert tree_bytes(root) == before
     assert rb.edit(root, delete=0, dry_run=True).episodes == 3
     assert tree_bytes(root) == before
+
+
+@needs_shared
+def test_an_instruction_that_the_recipe_would_never_read_is_refused(tmp_path):
+    with pytest.raises(rb.ConfigError, match="would never be used"):
+        rb.edit(SHARED / "rlds/language_table", task={0: "wipe"}, output=tmp_path / "out")
+
+
+def test_a_cache_of_symbolic_links_is_edited_only_into_a_copy(root, tmp_path):
+    shutil.copytree(root, cache := tmp_path / "cache", copy_function=os.symlink)
+    with pytest.raises(rb.ConfigError, match="Give --output"):
+        rb.edit(cache, delete=0)
+    assert rb.edit(cache, task={0: "wipe"}, output=tmp_path / "out").episodes == 4

@@ -200,7 +200,8 @@ def test_a_list_hits_its_own_takes_and_no_others(format, tmp_path):
     assert left([monday, tuesday], [bad, tuesday / "marks.json"], tmp_path) == [0, 2, 4, 5]
     rb.merge([tuesday, monday], tmp_path / "week", name="week")
     assert left(tmp_path / "week", bad, tmp_path) == [3, 4, 5, 0, 2]
-    rb.edit(monday, delete=0)
+    rb.edit(monday, delete=0, metadata={2: {"grade": 3}}, task={"all": "wipe"})
+    rb.edit(monday, trim={"all": (1, None)}, purge=True)
     assert left(monday, bad, tmp_path) == [2]
     rb.edit(monday, delete=0)
     with pytest.warns(UserWarning, match="since been deleted or changed"):
@@ -242,3 +243,9 @@ def test_verify_keeps_what_a_person_added_and_replaces_no_other_file(log, tmp_pa
     (mine := tmp_path / "mine.json").write_text('{"a": 1}')
     assert main(["verify", str(log), "--bad-list", str(mine)]) == 1
     assert mine.read_text() == '{"a": 1}'
+
+
+def test_a_job_tells_of_marks_that_wait(log, tmp_path):
+    mark(log, {1: Mark(bad=True)})
+    with pytest.warns(UserWarning, match="1 episodes of .* have marks that are not applied, 1 of them as bad"):
+        assert rb.merge(log, tmp_path / "out").notes == []

@@ -1,6 +1,7 @@
 """Appending, filling, naming and exporting."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -40,6 +41,9 @@ def test_so_does_appending_to_rlds(tmp_path):
     assert rb.convert(longer, tmp_path / "a/out", append=True).written == 1
     rb.convert(longer, tmp_path / "b/out")
     assert data(tmp_path / "a/out") == data(tmp_path / "b/out")
+    rb.edit(longer, success={1: True})
+    with pytest.raises(rb.ConfigError, match="has been edited since"):
+        rb.convert(longer, tmp_path / "a/out", append=True)
 
 
 def test_another_day_is_appended_beside_the_users_files(tmp_path, capsys):
@@ -52,6 +56,11 @@ def test_another_day_is_appended_beside_the_users_files(tmp_path, capsys):
     assert capsys.readouterr().out.count("has every episode already") == 2
     assert [len(episode) for episode in rb.open_dataset(out)] == [2, 2, 3]
     assert (out / "README.md").read_text() == "my card"
+    with pytest.raises(rb.ConfigError, match="from 2 sources"):
+        rb.convert(monday, out, overwrite=True)
+    shutil.rmtree(monday)
+    with pytest.raises(rb.ConfigError, match="emptied for a new day"):
+        rb.convert(record(monday, (2,), first=5), out, cameras="images", append=True)
 
 
 @pytest.mark.parametrize("edit", [{"delete": 0}, {"task": {1: "wipe"}}, {"task": {"all": "x"}}, {"move": {0: "val"}}])
@@ -59,9 +68,11 @@ def test_appending_notices_an_edited_source(edit, tmp_path):
     log = record(tmp_path / "log", (2, 2))
     rb.convert(log, tmp_path / "out", cameras="images")
     before = tree_bytes(tmp_path / "out")
+    rb.edit(log, output=tmp_path / "elsewhere", **edit)
     rb.edit(log, **edit)
-    with pytest.raises(rb.ConfigError, match="has been edited since"):
-        rb.convert(log, tmp_path / "out", cameras="images", append=True)
+    for source in (log, tmp_path / "elsewhere"):
+        with pytest.raises(rb.ConfigError, match="has been edited since"):
+            rb.convert(source, tmp_path / "out", cameras="images", append=True)
     assert tree_bytes(tmp_path / "out") == before
 
 

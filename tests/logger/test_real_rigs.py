@@ -213,3 +213,9 @@ def test_a_full_sync_is_asked_for_where_there_is_one(tmp_path, monkeypatch):
     with EpisodeLogger(tmp_path) as logger:
         take(logger, [0.0, 1.0])
     assert set(calls) == {51}
+
+
+def test_a_camera_that_starts_with_empty_bytes_is_a_camera(tmp_path):
+    with EpisodeLogger(tmp_path) as logger, pytest.warns(UserWarning, match="gave no whole frame"):
+        take(logger, [{"top": b""}, {"top": jpeg(1)}])
+    assert camera(tmp_path).missing.tolist() == [True, False]

@@ -175,7 +175,7 @@ def test_the_page_in_a_real_browser(tmp_path, capsys):
         page.fill("#scrubber", "5")
         page.keyboard.press("ArrowRight")
         expect(page.locator("#position")).to_have_text("step 6 of 9")
-        assert marks() == [mark(2, 6), mark(2, 6, 1)] and "joints_1 6" in page.inner_text("#plots")
+        assert marks() == [mark(2, 6), mark(2, 6, 1)] and "joints_1: 6" in page.inner_text("#plots")
         page.click("#play")
         expect(page.locator("#position")).to_have_text("step 8 of 9")
         assert marks()[0] == mark(2, 8) and page.locator("img").first.evaluate(

@@ -126,11 +126,12 @@ def test_the_list_the_plots_and_the_place(page, tmp_path):
         page.goto(url)
         press(page, "/ s t a c k")
         has(page, "#count", "6 of 300 episodes")
-        has(page, "#episodes button:nth-child(2)", "train episode 50 · 30 stepsstacksuccess")
+        has(page, "#episodes button:nth-child(2)", "train episode 50 · 30 stepsstack")
+        has(page, "#episodes button:nth-child(2) .success", "success")
         press(page, "Enter PageDown ArrowRight")
         has(page, "#findings", "Step 10: action holds NaN")
         has(page, "#episodes button:nth-child(6)", "nan")
-        has(page, "#plots", "pan 0lift 251")
+        has(page, "#plots", "pan: 0lift: 251")
         action, still = page.locator("#plots svg").all()
         assert action.locator("text").all_text_contents() == ["0", "140", "279", "0 s", "1.5 s", "2.9 s"]
         assert action.locator("path").last.get_attribute("d").count("M") == 2

@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add("path", metavar="PATH")
     add_many("--delete", "EPISODES", "delete these")
-    add_many("--task", "EPISODES=TEXT", "set the instruction", type=pair)
+    add_many("--task", "EPISODES=TEXT", "set the instruction", type=_task)
     add_many("--success", "EPISODES", "label these as successes")
     add_many("--failure", "EPISODES", "label these as failures")
     add_many("--metadata", ("EPISODES", "KEY=VALUE"), "set a value of the episodes' metadata", nargs=2)
@@ -58,10 +58,13 @@ def run(options: argparse.Namespace) -> None:
     """Edit, and print the report."""
     from rlds_bridge.jobs.edit.run import edit
 
+    keywords = _keywords(options)
+    if options.history and any(keywords.values()):
+        raise ConfigError("--history only lists edits. Give it alone.")
     if options.history:
         _print_history(options.path)
         return
-    report = edit(options.path, **_keywords(options))
+    report = edit(options.path, **keywords)
     say(*report.changes, *report.notes)
     if options.dry_run:
         say(f"Nothing was written. The result would have {report.episodes} episodes.")
@@ -103,6 +106,12 @@ def _print_history(path: str) -> None:
             *(f"  {line}" for line in revision.changes),
         )
     say(f"{len(found)} edits can be undone.")
+
+
+def _task(text: str) -> tuple[str, str]:
+    if "=" not in text:
+        raise argparse.ArgumentTypeError(f"expected episodes and a text, such as {f'2={text}'!r} or {f'all={text}'!r}")
+    return pair(text)
 
 
 def _trim(text: str) -> tuple[str, tuple[int | None, int | None]]:

@@ -40,9 +40,10 @@ def listed_episodes(path: Location, readers: Sequence[DatasetReader]) -> list[se
     elsewhere = [entry for entry in entries if entry["path"] not in paths]
     identities = {reader: Identities(reader) for reader in readers}
     own = {}
+    # An entry is a dataset's by its path or, once that has moved, by its name and its content.
     for reader, full_path in zip(readers, paths, strict=True):
         namesakes = [entry for entry in elsewhere if entry["name"] == reader.name]
-        if names.count(reader.name) > 1:
+        if names.count(reader.name) > 1:  # then only ids can tell which it is
             namesakes = [entry for entry in namesakes if "ids" in entry]
         own[reader] = [entry for entry in entries if entry["path"] == full_path] or [
             entry for entry in namesakes if _is_about(entry, reader, identities[reader])

@@ -65,6 +65,8 @@ class Editor(abc.ABC):
 
     adds_shards: ClassVar[bool] = False
     """Whether an `EditedDataset` may also have whole shards of another dataset with the same schema."""
+    labels_change_ids: ClassVar[bool] = True
+    """Whether an episode's `Shard.identity` changes with its task or metadata."""
 
     def __init__(self, edited: EditedDataset, options: WriteOptions, share: Callable[[Path, Path], None]) -> None:
         self.edited = edited

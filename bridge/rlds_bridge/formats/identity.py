@@ -5,6 +5,7 @@ import functools
 from typing import NamedTuple
 
 from rlds_bridge.core.errors import DataChangedError, DataError
+from rlds_bridge.formats.provenance import edited_ids
 from rlds_bridge.formats.reader import DatasetReader
 
 
@@ -40,11 +41,19 @@ class Identities:
         return ids
 
     def find(self, listed: ListedAs) -> int | None:
-        """The number that a listed episode has now. None if it is gone, or was changed."""
+        """The number that a listed episode has now. None if it is gone, or another tool than `edit` changed it."""
         span = self._reader.spans.get(listed.split, range(0))
         if 0 <= listed.position < len(span) and self._checksum(span[listed.position]) == listed.id:
             return span[listed.position]
-        return self._numbers.get(listed.id) if listed.id else None
+        if listed.id is None:
+            return None
+        checksum, separator, copy = listed.id.partition("#")
+        edited = f"{self._edited.get(checksum)}{separator}{copy}"
+        return self._numbers.get(listed.id, self._numbers.get(edited))
+
+    @functools.cached_property
+    def _edited(self) -> dict[str, str]:
+        return edited_ids(self._reader.path)
 
     @functools.cached_property
     def _numbers(self) -> dict[str | None, int]:

@@ -3,10 +3,16 @@
 from collections.abc import Collection, Sequence
 
 from rlds_bridge.core.errors import BridgeError
+from rlds_bridge.formats.marks import MARKS_NAME
 from rlds_bridge.formats.provenance import DOWNLOAD_RECORD
 from rlds_bridge.storage.files import Location, children
 
-_OURS = (DOWNLOAD_RECORD, "rlds_bridge_index", "rlds_bridge.json")  # they tell of the old dataset's files alone
+_OURS = (
+    DOWNLOAD_RECORD,
+    MARKS_NAME,
+    "rlds_bridge_index",
+    "rlds_bridge.json",
+)  # they tell of the old dataset's files alone
 
 
 def other_files(root: Location, known: Collection[str], folder: str = "") -> list[str]:

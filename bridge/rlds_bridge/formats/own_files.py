@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from rlds_bridge.formats.provenance import PROVENANCE
-from rlds_bridge.storage.files import read_json
+from rlds_bridge.storage.files import read_json, read_ranges
 from rlds_bridge.storage.trees import files_under
 
 FILES = "files"
 """The key, in the provenance, of what `describe_files` gave."""
-_TEXT_FILES = (".json", ".jsonl", ".md")  # people and recorders change these, and may well keep their size
+_TEXT_FILES = (".json", ".jsonl", ".md")
+_END_BYTES = 4096
 
 
 def describe_files(folder: Path) -> dict[str, list[int]]:
@@ -35,6 +36,7 @@ def unchanged_files(folder: Path, dataset_files: Collection[str]) -> set[str]:
 
 
 def describe_file(path: Path) -> list[int]:
-    """The size of a file, and for text its CRC-32 too."""
+    """A file's size, and the CRC-32 of all of a text, or of a data file's end, where it has its checksum or tables."""
     size = path.stat().st_size
-    return [size, zlib.crc32(path.read_bytes())] if path.suffix in _TEXT_FILES else [size]
+    count = size if path.suffix in _TEXT_FILES else min(size, _END_BYTES)
+    return [size, zlib.crc32(read_ranges(path, [(size - count, count)])[0])]

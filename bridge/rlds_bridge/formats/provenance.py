@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from rlds_bridge.core.errors import DataChangedError, DataError
-from rlds_bridge.storage.files import Location, read_json, subfolders
+from rlds_bridge.storage.files import Location, read_json, status, subfolders
 from rlds_bridge.storage.writing import write_json
 
 PROVENANCE = "meta/rlds_bridge.json"
@@ -17,6 +17,8 @@ PROVENANCE = "meta/rlds_bridge.json"
 DOWNLOAD_RECORD = "download.json"
 """The file in which `download` does."""
 COLOUR_ORDER = "colour_order"  # a key of both
+EDITED_IDS = "edited_ids"
+"""The key, in the provenance, of the id that each changed episode has now, by those that it had before."""
 UNFINISHED = ".partial"
 """What follows a dataset's name in that of the folder where it is being made."""
 _VERSION = 1
@@ -80,6 +82,12 @@ def recorded_colour_order(folder: Location) -> ColourOrder:
     if not isinstance(order, dict) or any(value not in ("rgb", "bgr") for value in order.values()):
         raise DataError(f"{folder}: {COLOUR_ORDER!r} needs 'rgb' or 'bgr' for each key; found {order!r:.200}. Fix it.")
     return order
+
+
+def edited_ids(folder: Location) -> dict[str, str]:
+    """What a dataset's provenance has under `EDITED_IDS`."""
+    ids = read_json(folder / PROVENANCE).get(EDITED_IDS) if status(folder / PROVENANCE) else None
+    return ids if isinstance(ids, dict) else {}
 
 
 def named_folder(root: Location) -> Location:

@@ -84,6 +84,10 @@ class Shard(abc.ABC):
         """A checksum of an episode's content, which is the same wherever it is copied. Stored lists depend on it."""
         return f"{self.read(record, schema).checksum:08x}"
 
+    def labels_digest(self, record: int) -> str:
+        """A hash of an episode's task and metadata, in a format whose `identity` leaves those out."""
+        return ""
+
     @functools.cached_property
     def file(self) -> PinnedFile:
         """The file that `EncodedFrames` of this shard should point into."""

@@ -187,8 +187,9 @@ def _locate(path: PathLike | Location) -> tuple[Location, Format]:
 
 def _find(folder: Location) -> tuple[Location, Format] | None:
     for format in FORMATS.values():
-        if _has_marker(folder, format):
-            return with_witness(folder, folder / format.marker), format
+        marker = folder / format.marker  # a remote one remembers the answer, and so can be a witness
+        if format.marker and marker.exists():
+            return with_witness(folder, marker), format
     if (version := newest_version(folder)) is not None:
         return _find(version)
     for format in FORMATS.values():

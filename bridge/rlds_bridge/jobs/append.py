@@ -1,7 +1,7 @@
 """`convert --append`: only the episodes that the destination lacks are encoded, and the others are copied."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,8 @@ from typing import Any
 from rlds_bridge.core.errors import ConfigError
 from rlds_bridge.formats import registry
 from rlds_bridge.formats.identity import Identities
-from rlds_bridge.formats.provenance import PROVENANCE
+from rlds_bridge.formats.provenance import PROVENANCE, edited_ids
+from rlds_bridge.formats.reader import DatasetReader
 from rlds_bridge.index.fingerprint import Fingerprint
 from rlds_bridge.jobs.change import Earlier, Plan, Planner, source_digest
 from rlds_bridge.jobs.choose import Unit, choose_episodes
@@ -46,7 +47,9 @@ def run_append(job: Job, plan_conversion: Planner) -> Report:
     assert plan.fingerprint is not None
     fingerprint = Fingerprint(digest([plan.fingerprint.digest, provenance]), plan.fingerprint.blind_spots)
     plan = replace(plan, earlier=earlier, fingerprint=fingerprint)
-    with open_staging(Staging(destination, plan.family, True, fingerprint), [sources[0].reader]) as staging:
+    with open_staging(
+        Staging(destination, plan.family, True, fingerprint, appends=True), [sources[0].reader]
+    ) as staging:
         if read_json(destination / PROVENANCE) != provenance:
             raise ConfigError(f"Another command has just changed {destination}. Run this one again.")
         report = write_draft(job, sources, units, plan, staging)
@@ -69,28 +72,46 @@ def _check_settings(destination: Path, provenance: dict[str, Any], plan: Plan) -
         raise ConfigError("\n".join([heading, *differences, f"Repeat the earlier options. Or: {_AFRESH}"]))
 
 
-def _new_units(source: JobSource, units: Sequence[Unit], earlier: Earlier) -> list[Unit]:
-    """The units, without the episodes that were converted before. Raises if one of those is no longer in the source."""
-    reader = source.reader
+def _current_ids(reader: DatasetReader) -> list[str]:
+    """By number, each episode's `Result.id`. Empty for one that cannot be read."""
     identities = Identities(reader)
-    ids = [identities.listed_as(number).id for number in range(reader.episode_count)]
-    wanted = collections.Counter(id for number, id in enumerate(ids) if number not in source.policy.excluded)
-    converted: collections.Counter[str | None] = collections.Counter()
-    by_source: dict[str, dict[str, list[str]]] = earlier.provenance["episodes"]
+    ids = []
+    for number, episode in enumerate(map(reader.episode, range(reader.episode_count))):
+        id = identities.listed_as(number).id
+        ids.append(f"{id}/{episode.shard.labels_digest(episode.record)}" if id else "")
+    return ids
+
+
+def _check_not_edited(source: JobSource, ids: Sequence[str], earlier: Earlier) -> None:
+    """Raise if episodes that were converted from this source, wherever it lay, are no longer in it as they were."""
+    reader = source.reader
+    contents = {id.partition("/")[0] for id in ids} | edited_ids(reader.path).keys()
+    by_source: Mapping[str, Mapping[str, list[str]]] = earlier.provenance["episodes"]
     for place, by_split in by_source.items():
-        own: collections.Counter[str | None] = collections.Counter(id for split in by_split.values() for id in split)
-        converted += own
-        if place != source_digest(reader) and not own.keys() & set(ids):
-            continue  # another day's
-        lost = (own - wanted).total()
-        for split, listed in by_split.items():
-            span = reader.spans.get(split, range(0))
-            lost = lost or len(set(listed).difference(ids[span.start : span.stop]))
+        is_related = any(id.partition("/")[0] in contents for listed in by_split.values() for id in listed)
+        if not is_related and place == source_digest(reader):
+            raise ConfigError(
+                f"{reader.path} has none of the episodes that {earlier.reader.path} took from there. If it was "
+                "emptied for a new day, give it another name and append that. Do not overwrite the only copy."
+            )
+        lost = 0
+        for split, listed in by_split.items() if is_related else ():
+            wanted = (ids[number] for number in reader.spans.get(split, ()) if number not in source.policy.excluded)
+            lost += (collections.Counter(listed) - collections.Counter(wanted)).total()
         if lost:
+            advice = _AFRESH if len(by_source) == 1 else "It has other sources' too, so append all to a new folder."
             raise ConfigError(
                 f"{reader.path} has been edited since it was converted: {lost} episodes of {earlier.reader.path} are "
-                f"now deleted, changed, excluded or in another split. {_AFRESH}"
+                f"now deleted, changed, excluded or in another split. {advice}"
             )
+
+
+def _new_units(source: JobSource, units: Sequence[Unit], earlier: Earlier) -> list[Unit]:
+    """The units, without the episodes that were converted before."""
+    ids = _current_ids(source.reader)
+    _check_not_edited(source, ids, earlier)
+    by_source = earlier.provenance["episodes"].values()
+    converted = collections.Counter(id for by_split in by_source for listed in by_split.values() for id in listed)
     new_units = []
     for unit in units:
         episodes = []

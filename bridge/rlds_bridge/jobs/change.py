@@ -44,7 +44,7 @@ class Result(NamedTuple):
     """The number that were encoded, which is 0 for a copy."""
     trimmed: bool = False
     id: str = ""
-    """The `Shard.identity` of an episode that was encoded."""
+    """Of an episode that was encoded: its `Shard.identity`, "/" and its `Shard.labels_digest`."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class EncodeEpisode:
         changed = read_and_change(self.filter, self.changes[source], episode)
         if isinstance(changed, Skipped):
             return changed
-        id = episode.shard.identity(episode.record, episode.schema)
+        id = f"{episode.shard.identity(episode.record, episode.schema)}/{episode.shard.labels_digest(episode.record)}"
         try:
             return Result(self.writer.encode(changed.episode), len(changed.episode), changed.trimmed, id)
         except DataError as error:

@@ -98,6 +98,8 @@ def convert(
     limits = FileLimits(data_file_mb, video_file_mb, files_per_chunk)
     folder = local_path(destination).resolve()
     if format == OXE:
+        if name and name != snake_case(name):
+            raise ConfigError(f"TFDS finds a dataset only by a name such as {snake_case(name)!r}; found {name!r}.")
         folder = export_folder(folder, name or snake_case(registry.open_reader(source).name))
     if append and overwrite:
         raise ConfigError("append adds to a dataset, and overwrite replaces it. Give one of them.")

@@ -19,7 +19,7 @@ class Typed(str):
         if isinstance(spec, TensorSpec) and spec.dtype == "string" and not spec.shape:
             return str(self)
         try:
-            return json.loads(self.lower() if self.lower() in ("true", "false") else self.replace("nan", "NaN"))
+            return json.loads(self.lower() if self.lower() in ("true", "false") else "NaN" if self == "nan" else self)
         except ValueError:
             return str(self)
 

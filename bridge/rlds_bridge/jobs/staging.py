@@ -49,6 +49,8 @@ class Staging:
     fingerprint: Fingerprint | None = None
     """Of the job's data, options and code. Without one, its work is not saved."""
     is_link: bool = False
+    appends: bool = False
+    """Whether the draft will have all that the destination has."""
 
     @property
     def key(self) -> str | None:
@@ -89,6 +91,14 @@ class Staging:
         keys = {_read_key(self.folder / _KEY_FILE), _read_key(destination / PROVENANCE)}
         if not (self.overwrite or (self.key and keys == {self.key})):
             raise ConfigError(f"{destination} exists. Pass --overwrite to replace it, or choose another folder.")
+        if (
+            not (self.appends or self.is_link)
+            and (count := len(read_json(destination / PROVENANCE).get("episodes", ()))) > 1
+        ):
+            raise ConfigError(
+                f"{destination / PROVENANCE} lists episodes from {count} sources, which one job cannot make again, so "
+                "they are never replaced. Choose another folder, or remove this one yourself."
+            )
         return files
 
 

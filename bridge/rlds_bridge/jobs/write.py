@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from rlds_bridge.core.errors import ConfigError, DataError
 from rlds_bridge.core.parallel import in_order, run_units
+from rlds_bridge.formats.identity import Identities
 from rlds_bridge.formats.policy import SKIP_HINT, BadDataPolicy, Cause, Skipped
 from rlds_bridge.formats.provenance import PROVENANCE, named_folder
 from rlds_bridge.formats.reader import DatasetReader
@@ -135,7 +136,7 @@ class _Tally:
     def kept_episodes(self, units: Sequence[Unit], results: _Results) -> Iterator[Encoded[Any]]:
         """The episodes to write. The report is complete when they end."""
         report = self.report
-        places = [source_digest(source.reader) for source in self._sources]
+        places = [self._place_of(source.reader) for source in self._sources]
         for unit, own in zip(units, results, strict=True):
             reader, policy = self._sources[unit.source]
             for episode, result in zip(unit.episodes, own, strict=True):
@@ -154,6 +155,15 @@ class _Tally:
                 yield Encoded(result.value, episode, unit.source)
         if not (report.written or self._is_appending):
             raise ConfigError(f"Every episode was skipped, so there is none to write. The first: {report.skipped[0]}")
+
+    def _place_of(self, reader: DatasetReader) -> str:
+        """Under what a source's ids are listed: as before, if it has only moved since an earlier conversion."""
+        if self._ids:
+            first = Identities(reader).listed_as(0).id
+            for place, by_split in self._ids.items():
+                if any(id.partition("/")[0] == first for listed in by_split.values() for id in listed):
+                    return place
+        return source_digest(reader)
 
     def provenance(self) -> dict[str, Any]:
         """What a later `convert --append` needs."""

@@ -56,7 +56,7 @@ def remove_empty_folders(root: Path, names: Iterable[str]) -> None:
 def share_file(source: Path | str, target: Path | str) -> None:
     """Give a file that will never change a second name. Where the disk has no hard links, it is copied."""
     try:
-        os.link(os.path.realpath(source) if os.path.islink(source) else source, target)
+        os.link(source, target)
     except (FileNotFoundError, FileExistsError):
         raise
     except OSError:

@@ -23,6 +23,8 @@ _CARD = "README.md"
 class LeRobotEditor(Editor):
     """Writes the version that the dataset has, and v2.1 for v2.0."""
 
+    labels_change_ids = False
+
     def __init__(self, edited: EditedDataset, options: WriteOptions, share: Callable[[Path, Path], None]) -> None:
         super().__init__(edited, options, share)
         assert isinstance(edited.reader, LeRobotReader)

@@ -30,7 +30,7 @@ from rlds_bridge.formats.reader import Shard, StoredEpisode
 from rlds_bridge.storage.cache import digest
 from rlds_bridge.storage.pinned import PinnedFile
 
-_NUMBERING = ("index", "episode_index", "task_index")  # these change when other episodes do
+_NOT_IDENTITY = ("index", "episode_index", "task_index", "task")  # other episodes change these, and so does a new label
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -86,8 +86,12 @@ class ParquetShard(Shard):
 
     def identity(self, record: int, schema: Schema) -> str:
         columns = self.columns(record)
-        content = {name: columns[name] for name in sorted(columns) if name not in _NUMBERING}
+        content = {name: columns[name] for name in sorted(columns) if name not in _NOT_IDENTITY}
         return f"{checksum(content):08x}{len(columns['task']):x}"
+
+    def labels_digest(self, record: int) -> str:
+        tasks = checksum({"task": self.columns(record)["task"]})
+        return digest([tasks, repr(sorted(self.entries[record].extras.items()))])[:8]
 
     def corrections_of(self, record: int) -> list[str]:
         """What the metadata had wrong of an episode that has been read."""

@@ -49,29 +49,32 @@ def undo_last(reader: DatasetReader, root: Path, draft: Path, options: WriteOpti
         raise ConfigError(f"{root} has no edit to undo: none was made in place, or its history was purged.")
     revision = revisions[-1]
     before = root / revision.folder
-    intact = {
-        name for name, was in revision.files.items() if (root / name).exists() and describe_file(root / name) == was
-    }
-    present = set(reader.file_names())
+    intact = _intact_files(root, revision)
     later = [episode for episode in reader.episodes() if _name_in(root, episode) not in revision.files]
+    going = {*reader.file_names(), *intact}
     draft.mkdir(parents=True)
-    if later or present - intact:
+    names = files_under(before)
+    if going != intact:
         _write_with_later_episodes(reader, later, revision, intact, draft, options)
-    old = present | intact
-    # What the user has changed since, such as the card, stays theirs.
-    restored = [name for name in files_under(before) if name in old or not (root / name).exists()]
-    make_folders(draft, restored)
-    own = set(registry.open_reader(before).file_names()) if later else set()
-    for name in restored:
-        if name not in own and not (draft / name).exists():
+        names = sorted(set(names).difference(registry.open_reader(before).file_names()))
+    make_folders(draft, names)
+    for name in names:
+        is_users_now = name not in going and (root / name).exists()  # such as a card that they have edited since
+        if not (is_users_now or (draft / name).exists()):
             share_file(before / name, draft / name)
     if (root / MARKS_NAME).exists() and MARKS_NAME not in intact:
         _keep_later_marks(root, before, draft)
-        old.add(MARKS_NAME)
+        going.add(MARKS_NAME)
     history.note_change(root)
-    _replace(root, draft, old, revision.tombstone)
+    _replace(root, draft, going, revision.tombstone)
     history.finish_forgetting(root)
     return revision, len(later)
+
+
+def _intact_files(root: Path, revision: history.Revision) -> set[str]:
+    """The files that are still as an edit left them."""
+    present = (name for name in revision.files if (root / name).exists())
+    return {name for name in present if describe_file(root / name) == revision.files[name]}
 
 
 def _write_with_later_episodes(

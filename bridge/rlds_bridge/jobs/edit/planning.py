@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from rlds_bridge.core.errors import ConfigError, choices
+from rlds_bridge.core.errors import ConfigError, choices, did_you_mean
 from rlds_bridge.core.language import instruction_key
 from rlds_bridge.core.parallel import in_order
 from rlds_bridge.core.schema import ImageSpec, Schema, Spec, TensorSpec, TextSpec
@@ -23,12 +23,13 @@ from rlds_bridge.jobs.edit.resizing import resized_spec
 from rlds_bridge.jobs.edit.selectors import by_episode, episode_numbers
 from rlds_bridge.jobs.edit.trimming import Trim, idle_trim
 from rlds_bridge.jobs.new_values import blank_for, find_key, spec_for, value_for
-from rlds_bridge.recipes.catalogue import stored_rate
+from rlds_bridge.recipes.catalogue import entry_of, stored_rate
 from rlds_bridge.recipes.infer import camera_keys, inferred_recipe
 from rlds_bridge.recipes.naming import checked_names
 
 _VALIDATION = "val"  # the name that Octo and OpenVLA look for
 _METADATA_GROUP = "episode_metadata"
+_TASK_WORDS = ("language", "instruction", "annotation")  # in the keys that a model may take its task from
 _MOST_NAMED = 12  # episodes in one sentence
 
 
@@ -58,6 +59,7 @@ class _Planner:
         self._steps: dict[str, Spec] = flatten(reader.schema.steps)
         self._metadata: dict[str, Spec] = flatten(reader.schema.metadata)
         self._changes = Changes(function=request.function)
+        self._idle_steps = 0
         self._lines: list[str] = []
         self._notes: list[str] = []
 
@@ -68,7 +70,7 @@ class _Planner:
         if request.keep or request.trim_idle:
             self._read_all(workers)
         self._tell("Delete", self._deleted, is_deletion=True)
-        self._tell("Trim", changes.trims)
+        self._tell("Trim", changes.trims, f", by {self._idle_steps} idle steps in all" if self._idle_steps else "")
         self._plan_new_keys()
         self._plan_tasks()
         self._plan_metadata()
@@ -109,18 +111,23 @@ class _Planner:
         recipe = inferred_recipe(self._reader) if request.trim_idle else None
         rate = stored_rate(self._reader)
 
-        def examine(stored: EpisodeRef) -> tuple[bool, Trim | None]:
+        def examine(stored: EpisodeRef) -> tuple[bool, Trim | None, int]:
             episode = stored.read().episode
             is_kept = request.keep is None or request.keep(episode)
-            return is_kept, idle_trim(episode, recipe, rate) if recipe and is_kept and len(episode) else None
+            return (
+                is_kept,
+                idle_trim(episode, recipe, rate) if recipe and is_kept and len(episode) else None,
+                len(episode),
+            )
 
         episodes = [episode for episode in self._episodes if episode.number not in self._deleted]
         results = tqdm(in_order(examine, episodes, workers), "Reading", len(episodes), unit=" episodes", delay=1)
-        for episode, (is_kept, trim) in zip(episodes, results, strict=True):
+        for episode, (is_kept, trim, count) in zip(episodes, results, strict=True):
             if not is_kept:
                 self._deleted.add(episode.number)
-            elif trim:
-                self._changes.trims.setdefault(episode.number, trim)
+            elif trim and episode.number not in self._changes.trims:
+                self._changes.trims[episode.number] = trim
+                self._idle_steps += count - len(range(count)[trim.start : trim.stop])
 
     def _plan_new_keys(self) -> None:
         for key, value in self._request.add.items():
@@ -140,13 +147,19 @@ class _Planner:
             raise ConfigError(f"task: expected text; found {wrong[0]!r:.80}.")
         texts = [key for key, spec in self._steps.items() if isinstance(spec, TensorSpec) and spec.dtype == "string"]
         texts = [key for key in texts if getattr(self._steps[key], "shape", None) == ()]
+        recipe = entry_of(self._reader)
+        if recipe and recipe.language and "*" not in recipe.language and recipe.language not in texts:
+            raise ConfigError(
+                f"The recipe of {self._reader.name} works its instruction out from other keys, so a new one would "
+                "never be used. Change those keys with a function."
+            )
         own_key = self._reader.task_key or instruction_key(texts)
         changes.task_key = own_key or "language_instruction"
         if own_key is None:
             self._steps[changes.task_key] = TextSpec()
             changes.new_steps[changes.task_key] = blank_for(TextSpec())
             self._notes.append(f"{changes.task_key} is a new key, and is empty where it is not set.")
-        others = [key for key in self._steps if key != own_key and ("language" in key or "instruction" in key)]
+        others = [key for key in self._steps if key != changes.task_key and any(word in key for word in _TASK_WORDS)]
         if others:
             self._notes.append(f"Only {changes.task_key} is set. These stay as they are: {', '.join(others)}.")
         self._tell("Set the instruction of", changes.tasks)
@@ -166,7 +179,9 @@ class _Planner:
         by_path = collections.defaultdict(list)
         for number, values in given.items():
             for key, value in values.items():
-                path = find_key(key, self._metadata) or self._add_metadata(key, value)
+                path = find_key(key, self._metadata) or self._add_metadata(
+                    key, [own[key] for own in given.values() if key in own]
+                )
                 self._changes.metadata.setdefault(number, {})[path] = value_for(path, value, self._metadata[path])
                 by_path[path].append(number)
         for path, numbers in by_path.items():
@@ -174,10 +189,14 @@ class _Planner:
             if path in self._changes.new_metadata and len({*numbers, *self._deleted}) < len(self._episodes):
                 self._notes.append(f"{path} is a new key. It reads as false, zero or empty where it is not set.")
 
-    def _add_metadata(self, key: str, value: object) -> str:
+    def _add_metadata(self, key: str, values: list[object]) -> str:
+        """Add a key that can hold these values, and give its path."""
+        if nearest := did_you_mean(key, [path.rpartition("/")[2] for path in self._metadata]):
+            self._notes.append(f"There was no key {key!r}. {nearest}")
         has_group = isinstance(self._reader.schema.metadata.get(_METADATA_GROUP), Mapping)
         path = f"{_METADATA_GROUP}/{key}" if has_group and "/" not in key else key
-        spec = spec_for(key, value)
+        specs = [spec_for(key, value) for value in values]
+        spec = next((own for own in specs if own.dtype.startswith("float")), specs[0])
         self._metadata[path] = spec
         self._changes.new_metadata[path] = blank_for(spec)
         return path

@@ -1,5 +1,6 @@
 """`edit`, the function."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +20,7 @@ from rlds_bridge.jobs.edit import in_place
 from rlds_bridge.jobs.edit.planning import EditPlan, plan_edit
 from rlds_bridge.jobs.edit.request import Request, Size
 from rlds_bridge.jobs.edit.selectors import Episodes
-from rlds_bridge.jobs.edit.side_files import carry_marks, colour_order_after
+from rlds_bridge.jobs.edit.side_files import carry_marks, provenance_after
 from rlds_bridge.jobs.job import worker_count
 from rlds_bridge.jobs.publish import publish
 from rlds_bridge.jobs.staging import Staging, open_staging
@@ -179,7 +180,9 @@ class _Edit:
                 if " " not in name and name != MARKS_NAME and not (staging.draft / name).exists()
             ]
             notes += leftover_notes(reader.path, lacking)
-            staging.write_provenance({"name": reader.name, "edits": plan.changes, **colour_order_after(reader, plan)})
+            staging.write_provenance(
+                {"name": reader.name, "edits": plan.changes, **provenance_after(plan, editor, staging.draft)}
+            )
             notes += publish(staging)
         return EditReport(plan.changes, notes, len(plan.dataset.episodes))
 
@@ -189,16 +192,22 @@ class _Edit:
         plan = self._plan(reader)
         if not plan.changes:
             return EditReport([], [], reader.episode_count)
+        old = reader.file_names()
+        if linked := [name for name in old if os.path.islink(f"{root}/{name}")]:
+            raise ConfigError(
+                f"{root / linked[0]} is a symbolic link, as in a cache, so the dataset is not edited in place. "
+                "Give --output."
+            )
         editor = self._editor(plan, share_file)
         draft.mkdir(parents=True)
         editor.write(draft)
         notes = plan.notes + editor.notes + carry_marks(self._waiting_marks(reader), plan, draft)
         provenance = read_json(root / PROVENANCE) if (root / PROVENANCE).exists() else {}
-        provenance |= colour_order_after(reader, plan)
+        provenance |= provenance_after(plan, editor, draft)
         if provenance:  # no job could make these files again, so none may replace them
             write_provenance(draft, provenance | {"key": None, FILES: {}})
         side_files = [name for name in (MARKS_NAME, PROVENANCE, DOWNLOAD_RECORD) if (root / name).exists()]
-        in_place.commit(root, draft, {*reader.file_names(), *editor.also_replaced, *side_files}, plan.changes)
+        in_place.commit(root, draft, {*old, *editor.also_replaced, *side_files}, plan.changes)
         return EditReport(plan.changes, notes, len(plan.dataset.episodes))
 
     def undo(self, draft: Path) -> EditReport:

@@ -13,6 +13,7 @@ from rlds_bridge.recipes.recipe import Recipe, standardize
 
 _LAST_STEP = ("is_last", "next/done")
 _OUTCOME = ("is_terminal", "next/terminated", "next/success")
+_REWARDS = ("reward", "next/reward")
 _STILL = 0.02  # of a dimension's range in the episode
 _LEAST_MOTION = 1e-4
 _MARGIN_SECONDS = 0.2  # kept of each idle end, since a motion starts gently
@@ -28,12 +29,18 @@ class Trim(NamedTuple):
 
 
 def trimmed(episode: Episode, trim: Trim) -> Episode:
-    """The episode with only those steps. Its first and last are flagged as such, and no value is made up."""
+    """The episode with only those steps. Its first and last are flagged as such."""
     rows = slice(trim.start, trim.stop)
     if not range(len(episode))[rows]:
         asked = ":".join("" if end is None else str(end) for end in trim[:2])
         raise ConfigError(f"it has {len(episode)} steps, so {asked} leaves none. Delete it instead.")
-    return with_flags_of(episode, Episode(take(flatten(episode.steps), rows), episode.metadata), trim.keeps_outcome)
+    steps = flatten(episode.steps)
+    part = take(steps, rows)
+    for key in steps.keys() & set(_REWARDS if trim.keeps_outcome and trim.stop else ()):
+        if not np.any(part[key]):  # a sparse reward for success is often given once the robot stands still
+            part[key] = np.array(part[key])
+            part[key][-1] = np.max(steps[key][trim.stop :], axis=0)
+    return with_flags_of(episode, Episode(part, episode.metadata), trim.keeps_outcome)
 
 
 def with_flags_of(whole: Episode, part: Episode, keeps_outcome: bool = False) -> Episode:

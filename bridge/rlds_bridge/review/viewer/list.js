@@ -13,7 +13,7 @@ function badges(row, mark) {
   }
   if (mark.task !== undefined) found.push(["new instruction", "mark"]);
   const kinds = new Map((row.findings ?? []).map((finding) => [finding.kind, finding.severity]));
-  return [...found, ...kinds];
+  return [...kinds, ...found];
 }
 
 const list = {

@@ -67,6 +67,6 @@ function addPlot(parent, { key, names, lines }, episode, seek) {
     cutAfter.setAttribute("x", end);
     cutAfter.setAttribute("width", PLOT.right - end);
     cursor.setAttribute("x", x(step));
-    readouts.forEach((readout, at) => (readout.textContent = `${names[at]} ${digits(lines[at][step], 7)}`));
+    readouts.forEach((readout, at) => (readout.textContent = `${names[at]}: ${digits(lines[at][step], 7)}`));
   };
 }
