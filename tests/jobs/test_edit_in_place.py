@@ -76,7 +76,8 @@ def test_repeating_a_killed_edit_does_not_delete_a_second_take(log, tmp_path):
         rb.edit(first, delete=0)
     assert desks(first) == [1, 2]
     (second / "notes.txt").write_text("saved after the kill")
-    record(second, (2,), first=7)
+    (tmp_path / "link").symlink_to(second)
+    record(tmp_path / "link", (2,), first=7)
     assert desks(second) == [1, 2, 7]
     assert (second / "notes.txt").exists()
     assert os.listdir(second.parent) == ["out"]

@@ -69,6 +69,7 @@ def settle(root: Path) -> bool:
 
     The caller holds the `writer_lock`.
     """
+    root = root.resolve()  # the stand-in's other half is beside the real folder, not beside a link to it
     finished = stand_in.is_stand_in(root)
     if finished:
         if (stand_in.aside(root) / _PLAN).exists():
