@@ -172,4 +172,4 @@ def test_damage_is_named_and_can_be_skipped(tmp_path, capsys):
     assert "episode_2.hdf5: expected 'observation/cam_high'" in said
     assert rb.convert(source, tmp_path / "out", skip_bad=True).written == 2
     with pytest.raises(rb.ConfigError, match="Convert them to another format first"):
-        rb.edit(source, delete=0)
+        rb.edit(source / "episode_1.hdf5", task={0: "fold"})

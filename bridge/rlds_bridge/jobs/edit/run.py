@@ -131,6 +131,7 @@ def edit(
     if output is not None and (undo or purge):
         raise ConfigError("undo and purge are about a dataset's own folder. Leave out output.")
     root = registry.find_root(path)
+    registry.editor_of(registry.family_at(root))  # refuses a format that is only read
     destination = root if output is None else local_path(output)
     if not isinstance(destination, Path):
         raise ConfigError(f"{root} is not on a local disk, so it cannot be edited in place. Give --output.")
@@ -224,7 +225,6 @@ class _Edit:
     def _open_whole(self) -> DatasetReader:
         """The dataset, unless a recorder has left episodes that it does not list."""
         root = self.options.destination
-        registry.editor_of(registry.family_at(root))
         reader = registry.open_checked(root, self.skip_bad)
         if waiting := reader.unsaved_files():
             raise ConfigError(
