@@ -78,6 +78,15 @@ def test_one_reader_holds_a_few_stretches_of_many(root, reads):
     assert sum(counts.values()) == 10 + 1 and len(alive) == 4
 
 
+def test_a_stretch_of_small_row_groups_ends_at_their_number(root, reads, monkeypatch):
+    counts, _ = reads
+    monkeypatch.setattr(row_groups, "_STRETCH_BYTES", 1 << 30)
+    monkeypatch.setattr(row_groups, "_STRETCH_GROUPS", 3)
+    numbers = [episode.steps["episode_index"].tolist() for episode in rb.open_dataset(root)]
+    assert numbers == [[number] * 2 for number in range(EPISODES)]
+    assert sum(counts.values()) == 4 + 1
+
+
 def test_decoders_of_many_kinds_of_video_are_opened_once(root, monkeypatch):
     entry = read_track(next(root.glob("videos/*/*/*.mp4"))).entry
     kinds = [box(entry[4:8], entry[8:], box(b"free", struct.pack("I", kind))) for kind in range(40)]

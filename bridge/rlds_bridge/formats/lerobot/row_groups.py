@@ -16,6 +16,7 @@ from rlds_bridge.formats.lerobot.parquet import MISMATCH_FIX, open_parquet, to_v
 from rlds_bridge.storage.pinned import PinnedFile
 
 _STRETCH_BYTES = 16 << 20  # row groups are read this much at a time, since each read has a fixed cost
+_STRETCH_GROUPS = 1024  # so does each group, and a viewer waits for its first episode
 
 
 class _Stretch(NamedTuple):
@@ -96,7 +97,7 @@ class RowReader:
 
 
 def _stretches(groups: list[Any]) -> list[_Stretch]:
-    """All row groups, in stretches of about `_STRETCH_BYTES`. A file without any has one empty stretch."""
+    """All row groups, in stretches of up to about `_STRETCH_BYTES`. A file without any has one empty stretch."""
     stretches = []
     first_group = first_row = end_row = size = 0
     for end_group, group in enumerate(groups, 1):
@@ -104,7 +105,7 @@ def _stretches(groups: list[Any]) -> list[_Stretch]:
             raise DataError(f"a row group of the file is past the limit of {limits.ROW_GROUP_BYTES} bytes.")
         end_row += group.num_rows
         size += group.total_byte_size
-        if size >= _STRETCH_BYTES or end_group == len(groups):
+        if size >= _STRETCH_BYTES or end_group in (first_group + _STRETCH_GROUPS, len(groups)):
             stretches.append(_Stretch(range(first_group, end_group), range(first_row, end_row)))
             first_group = end_group
             first_row = end_row
