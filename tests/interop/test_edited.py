@@ -40,7 +40,7 @@ OLD_RELEASE = """
 import sys
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
 from support.marked_frames import read_mark
-dataset = LeRobotDataset("local/edited", root=sys.argv[1], video_backend="pyav")
+dataset = LeRobotDataset("local/edited", root=sys.argv[1], video_backend="torchcodec")
 items = [dataset[index] for index in range(len(dataset))]
 marks = [read_mark(item["observation.images.front"].permute(1, 2, 0) * 255) for item in items]
 print(ascii([(int(i["episode_index"]), int(i["frame_index"]), m, i["task"]) for i, m in zip(items, marks)]))
